@@ -5,7 +5,7 @@ import os
 import secrets
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -79,12 +79,12 @@ class Service:
 
 
 @contextmanager
-def embedded(folder: Path, files: Path) -> Iterator[Service]:
+def embedded(folder: Path, files: Path, program: Sequence[str] = OFFTAKE) -> Iterator[Service]:
     """`offtake serve` with default settings, which may read the sources in `files`."""
     with ExitStack() as stack:
         port, token = free_port(), secrets.token_hex(16)
         settings = {"OFFTAKE_HOME": folder, "OFFTAKE_API_TOKEN": token, "OFFTAKE_FILE_ROOTS": files}
-        process = Process([*OFFTAKE, "serve", "--port", str(port)], settings, folder / "log")
+        process = Process([*program, "serve", "--port", str(port)], settings, folder / "log")
         stack.callback(process.kill)
         asyncio.run(process.started())
         api = stack.enter_context(closing(Api(port, token)))
@@ -92,9 +92,14 @@ def embedded(folder: Path, files: Path) -> Iterator[Service]:
 
 
 @contextmanager
-def on_kafka(folder: Path, kafka: Kafka, catalog_server: Postgres) -> Iterator[Service]:
+def on_kafka(
+    folder: Path, kafka: Kafka, catalog_server: Postgres, program: Sequence[str] = OFFTAKE
+) -> Iterator[Service]:
     """One process of each role with default settings."""
-    with catalog_server.database() as catalog, Cluster(folder, kafka, catalog.url, {}) as cluster:
+    with (
+        catalog_server.database() as catalog,
+        Cluster(folder, kafka, catalog.url, {}, program) as cluster,
+    ):
         asyncio.run(cluster.start("intake", *WORKERS))
         servers = {"broker": kafka.pid, "catalog": catalog_server.pid}
         yield Service("Kafka", cluster.api, catalog.url, dict(cluster.processes), servers)

@@ -35,8 +35,9 @@ class Cluster:
     kcat publishes the requests and follows the outcomes, as another system would.
     """
 
-    def __init__(self, folder, kafka, catalog_url, settings):
+    def __init__(self, folder, kafka, catalog_url, settings, program=OFFTAKE):
         self.folder = folder
+        self.program = program
         self.kafka = kafka
         self.prefix = f"{unique_name('-')}."
         self.settings = {
@@ -55,7 +56,7 @@ class Cluster:
 
     def __enter__(self):
         with ExitStack() as stack:
-            run([*OFFTAKE, "topics", "apply"], env=environment(self.settings))
+            run([*self.program, "topics", "apply"], env=environment(self.settings))
             token = self.settings["OFFTAKE_API_TOKEN"]
             self.api = stack.enter_context(closing(Api(self._port, token)))
             self._follow_outcomes(stack)
@@ -69,7 +70,7 @@ class Cluster:
     def spawn(self, role, **settings):
         port = ["--port", str(self._port)] if role == "intake" else []
         log = self.folder / f"{role}-{len(self.processes)}.log"
-        process = Process([*OFFTAKE, "serve", role, *port], self.settings | settings, log)
+        process = Process([*self.program, "serve", role, *port], self.settings | settings, log)
         self.processes.append((role, process))
         return process
 
