@@ -1,6 +1,6 @@
 """Bronze: one source's place in a lake.
 
-    <schema>/<table>/sync_id=<id>/rows.<format>
+    <schema>/<table>/sync_id=<id>/{rows,deletes}.<format>
     <schema>/_syncs/<source>/manifests/<number>.json
     <schema>/_syncs/<source>/work/<number>/published
     <schema>/_syncs/<source>/work/<number>/<sync id>/<attempt>{,.begun}
@@ -175,7 +175,7 @@ class Landing:
         """Safe to repeat, and to run twice at once."""
         if manifest.number in await self._published():
             return
-        for entry in manifest.objects:
+        for entry in manifest.files:
             try:
                 await self._store.move(entry.key or entry.path, entry.path)
             except NotFound:
@@ -193,7 +193,7 @@ class Landing:
         kept.add(f"{self._work(manifest.number)}/{_PUBLISHED}")
         keys = await self._store.keys(f"{self._root}/work")
         spent = [key for key in keys if self._number(key) <= manifest.number]
-        moved = {entry.key for entry in manifest.objects}
+        moved = {entry.key for entry in manifest.files}
         await remove_staged(self._store, spent, kept=kept, finished=moved)
 
     async def discard(self, target: SyncTarget) -> None:
@@ -230,7 +230,7 @@ class Landing:
 
     async def _all_there(self, manifest: SyncManifest) -> bool:
         states = (table.file for table in manifest.tables if table.file)
-        new = [*manifest.objects, *(file for file in states if file.sync_id == manifest.sync_id)]
+        new = [*manifest.files, *(file for file in states if file.sync_id == manifest.sync_id)]
         keys = {blob.key or blob.path for blob in new}
         for folder in {key.rpartition("/")[0] for key in keys}:
             keys -= set(await self._store.keys(folder))

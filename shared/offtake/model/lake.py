@@ -8,13 +8,15 @@ from pydantic.dataclasses import dataclass
 
 from offtake.model.base import Model
 from offtake.model.drift import Drift
-from offtake.model.manifest import Blob, Column, Manifest
+from offtake.model.manifest import Blob, Column, Manifest, TableObject
 from offtake.model.schema import NamedType
 
 MethodName = Literal["full", "cursor", "watermark", "files"]
 # A landed file's name is this, its format's ending, and SEALED if it is encrypted.
 ROWS = "rows"
 SEALED = ".sealed"
+# In place of ROWS, for the keys that are gone.
+DELETES = "deletes"
 
 # For records that a sync derives from one another. They are stored as a Model is, and the type
 # checker sees into `dataclasses.replace`, as it cannot into `model_copy`.
@@ -89,6 +91,14 @@ class TableFolder:
     types: tuple[NamedType, ...] = ()
 
 
+class Extent(Model):
+    """How much of a table one sync's rows are."""
+
+    # If so, they replace every earlier row, and a sync with no rows says that the table is empty.
+    whole: bool
+    reason: str | None = None  # why it was read whole
+
+
 class SyncManifest(Manifest):
     """An object's `path` is under the destination, and its `key` is where it was staged."""
 
@@ -101,6 +111,15 @@ class SyncManifest(Manifest):
     modelled: tuple[str, ...] | None = None
     # By output. Those of plain NDJSON since the first sync are left out.
     folders: dict[str, TableFolder] | None = None
+    # The keys that are gone: one object for each table that lost any. They count as no rows.
+    deletes: tuple[TableObject, ...] | None = None
+    # By output, for those whose method says.
+    extents: dict[str, Extent] | None = None
+
+    @property
+    def files(self) -> tuple[TableObject, ...]:
+        """All that it staged for the tables' folders."""
+        return (*self.objects, *(self.deletes or ()))
 
     def folder(self, output: str) -> TableFolder:
         return (self.folders or {}).get(output, TableFolder())

@@ -9,7 +9,7 @@ from offtake.destinations.bronze import Lake, Landing, Overtaken, SyncTarget
 from offtake.destinations.owners import TableTaken
 from offtake.model.drift import Drift
 from offtake.model.errors import OfftakeError
-from offtake.model.lake import SyncManifest, TableFolder, TableState
+from offtake.model.lake import Extent, SyncManifest, TableFolder, TableState
 from offtake.model.manifest import Manifest, TableObject
 from offtake.store.objects import Staged
 from offtake.sync.drift import Drifted, accumulated, compare
@@ -59,10 +59,11 @@ async def commit(
             )
     warnings = [*prepared.warnings, *(warning for each in produced for warning in each.warnings)]
     drift = [*dict.fromkeys(drift)]  # two models may read one table
+    deletes = [each.deletes for each in produced if each.deletes]
     try:
         if drift and prepared.on_drift == "fail":
             raise Drifted(target.source, drift)
-        await landing.owners.claim(entry.table for entry in objects)
+        await landing.owners.claim(entry.table for entry in (*objects, *deletes))
         return await land(
             landing,
             target,
@@ -72,6 +73,8 @@ async def commit(
             drift,
             modelled=prepared.modelled,
             folders=folders,
+            deletes=deletes,
+            extents={each.output: each.extent for each in produced if each.extent},
         )
     except REFUSALS:
         with suppress(OfftakeError):
@@ -89,6 +92,8 @@ async def land(
     *,
     modelled: tuple[str, ...] | None,
     folders: Mapping[str, TableFolder] | None,
+    deletes: Sequence[TableObject] = (),
+    extents: Mapping[str, Extent] | None = None,
 ) -> SyncManifest:
     job = Manifest.of(target.sync_id, target.tenant, datetime.now(UTC), objects, warnings)
     manifest = await landing.create(
@@ -102,6 +107,8 @@ async def land(
             drift=tuple(drift),
             modelled=modelled,
             folders={n: f for n, f in (folders or {}).items() if f != TableFolder()} or None,
+            deletes=tuple(deletes) or None,
+            extents=dict(extents or {}) or None,
         ),
     )
     try:

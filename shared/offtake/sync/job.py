@@ -11,7 +11,7 @@ from offtake.engine.core import Core
 from offtake.engine.job import Receipt
 from offtake.engine.read import Block, BorrowSlots, Emit, no_slots
 from offtake.model.base import Model
-from offtake.model.lake import SyncManifest, TableState
+from offtake.model.lake import Extent, SyncManifest, TableState
 from offtake.model.manifest import Reading
 from offtake.model.plan import Step
 from offtake.sources.model import DeclaredSource
@@ -21,6 +21,7 @@ from offtake.sync.methods import method_of
 from offtake.sync.plan import prepare
 from offtake.sync.reader import InputReader
 from offtake.sync.records import Prepared, Produced, Work
+from offtake.sync.removals import removals
 from offtake.sync.steps import varied
 
 
@@ -68,6 +69,8 @@ class Sync:
         landing, limits = self._lake.of(task.target), self.core.limits.for_large_work()
         reader = InputReader(self.core, landing, task.target, borrow, limits)
         rows, states = 0, list[TableState]()
+        extent: Extent | None = None
+        deletes = None
 
         async def land(block: Block) -> None:
             nonlocal rows
@@ -75,8 +78,9 @@ class Sync:
             await emit(block)
 
         async def read(take: Take) -> Reading:
+            nonlocal extent
             (table,) = task.inputs
-            state, warnings = await method_of(table).read(reader, take)
+            state, warnings, extent = await method_of(table).read(reader, take)
             states.append(state)
             return Reading(fields=state.fields, warnings=warnings)
 
@@ -86,7 +90,9 @@ class Sync:
 
                 states, reading = await model_rows(reader, task, task.model, land)
             else:
-                reading = await self.core.encode(task.written, read, land)
+                async with removals(reader, task) as gone:
+                    reading = await self.core.encode(task.written, read, land)
+                deletes = gone.staged
         return Produced(
             output=task.output,
             row_count=rows,
@@ -94,6 +100,8 @@ class Sync:
             fields=reading.fields,
             types=reading.types,
             states=tuple(states),
+            deletes=deletes,
+            extent=extent,
             warnings=reading.warnings,
         )
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, cast
 
 from offtake.destinations.bronze import Landing, SyncTarget
-from offtake.engine.batch import Take
+from offtake.engine.batch import Batch, Take
 from offtake.engine.core import Core
 from offtake.engine.read import BorrowSlots
 from offtake.model.connection import Connection
@@ -22,6 +22,10 @@ if TYPE_CHECKING:
     from offtake.connectors.files.connector import FileSetConnector, Listing
 
 
+async def _ignore(batch: Batch) -> None:
+    pass
+
+
 @dataclass
 class InputReader:
     core: Core
@@ -30,6 +34,9 @@ class InputReader:
     borrow: BorrowSlots
     limits: Limits
     skipped: int = 0  # by all its reads
+    # Takes the keys that are gone, as batches of only the key's fields, as the source gives them.
+    # Those of a model's input go nowhere: they name no row of its output, and it may hide them.
+    remove: Take = _ignore
 
     async def read(self, step: Step, take: Take) -> Reading:
         reading = await self.core.batches(self.target.tenant, step, take, self.borrow, self.limits)

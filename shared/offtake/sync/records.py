@@ -8,8 +8,8 @@ from pydantic.dataclasses import dataclass
 from offtake.destinations.bronze import SyncTarget
 from offtake.model.base import Model
 from offtake.model.drift import Drift
-from offtake.model.lake import AS_A_MODEL, ROWS, SEALED, TableFolder, TableState
-from offtake.model.manifest import Reading
+from offtake.model.lake import AS_A_MODEL, DELETES, ROWS, SEALED, Extent, TableFolder, TableState
+from offtake.model.manifest import Reading, TableObject
 from offtake.model.plan import Step
 from offtake.model.schema import Field, NamedType
 from offtake.sources.model import Lookback, OnDrift
@@ -63,8 +63,15 @@ class Work(Model):
     @property
     def path(self) -> str:
         """Where its rows will be, under the destination."""
+        return self._path_of(ROWS)
+
+    @property
+    def deletes_path(self) -> str:
+        return self._path_of(DELETES)
+
+    def _path_of(self, stem: str) -> str:
         land = self.target.land
-        name = ROWS + land.encoding.ending + SEALED * land.encrypt
+        name = stem + land.encoding.ending + SEALED * land.encrypt
         return f"{land.folder}/{self.output}/sync_id={self.target.sync_id}/{name}"
 
     @property
@@ -99,3 +106,5 @@ class Produced(Reading):
     row_count: int
     # One for each input, with the fields that were read.
     states: tuple[TableState, ...]
+    deletes: TableObject | None = None  # staged already
+    extent: Extent | None = None

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from offtake.engine.batch import Take
-from offtake.model.lake import TableState
+from offtake.model.lake import Extent, TableState
 from offtake.sync.reader import InputReader
 from offtake.sync.records import Input
 
@@ -23,6 +23,8 @@ class Outcome(NamedTuple):
 
     state: TableState
     warnings: tuple[str, ...]
+    # Whether those rows are the whole table. If not, they and `reader.remove` are its changes.
+    extent: Extent | None = None
 
 
 class Method(ABC):

@@ -275,9 +275,9 @@ class CursorMethod(Method):
         if not table.lands_as_is:
             raise self._unknown(cause)
         self.table = replace(table, state=replace(table.state, mark=None, file=None), recall=True)
-        state, warnings = await self._read(reader, take, emitted)
+        outcome = await self._read(reader, take, emitted)
         note = f"{cause}, so all of it was read for rows that had not landed."
-        return Outcome(state, (*warnings, note))
+        return outcome._replace(warnings=(*outcome.warnings, note))
 
     def _unknown(self, cause: str) -> ReadFailed:
         """To read on could lose rows, and to start again would double them."""

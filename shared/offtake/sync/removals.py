@@ -1,0 +1,74 @@
+"""The keys that a method finds to be gone, staged beside its rows and in their format."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+import anyio
+
+from offtake.engine.batch import Batch, Take
+from offtake.engine.read import Block
+from offtake.engine.tasks import task_group
+from offtake.model.manifest import Reading, TableObject
+from offtake.model.names import path_of
+from offtake.model.plan import Step
+from offtake.sync.reader import InputReader
+from offtake.sync.records import Work
+from offtake.sync.steps import varied
+
+
+@dataclass
+class Removals:
+    staged: TableObject | None = None  # set on a clean exit, if any key was gone
+
+
+@asynccontextmanager
+async def removals(reader: InputReader, work: Work) -> AsyncIterator[Removals]:
+    """Within this, `reader.remove` takes batches. No object is begun before the first key."""
+    found, begun = Removals(), False
+    send, receive = anyio.create_memory_object_stream[Batch]()
+
+    async def remove(batch: Batch) -> None:
+        nonlocal begun
+        if batch.rows:
+            if not begun:
+                begun = True
+                group.start_soon(stage)
+            await send.send(batch)
+
+    async def read(take: Take) -> Reading:
+        async for batch in receive:
+            await take(batch)
+        return Reading(fields=())
+
+    async def stage() -> None:
+        step, rows = key_step(work), 0
+
+        async def emit(block: Block) -> None:
+            nonlocal rows
+            rows += block.rows
+            await out.write(block.data)
+
+        async with reader.landing.stage(work.target, step.path) as out:
+            reading = await reader.core.encode(step, read, emit)
+        found.staged = out.describe(step, reading, rows)
+
+    reader.remove = remove
+    with send, receive:
+        async with task_group() as group:
+            yield found
+            send.close()
+
+
+def key_step(work: Work) -> Step:
+    """What the format is told of the keys, which must come out just as they do in the rows."""
+    step, key = work.written, work.inputs[0].state.key
+    names = {*key, *(path_of(name)[0] for name in key)}
+    return varied(
+        step,
+        table=work.output,
+        path=work.deletes_path,
+        fields=None,
+        types={name: word for name, word in step.types.items() if name in names},
+        earlier_types=tuple(each for each in work.earlier_types if each.name in names),
+    )
