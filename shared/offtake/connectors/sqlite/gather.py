@@ -11,8 +11,9 @@ those to a list's `append`.
 """
 
 import sqlite3
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import pyarrow as pa
@@ -21,6 +22,7 @@ import pyarrow.compute as pc
 from offtake.formats.arrow.text import Array
 
 _NULL, _SEPARATOR = "\x01", "\x02"
+_OFFSET_BYTES = 4
 # Comparing is quicker than `typeof`. Numbers sort before all text, and blobs after it.
 _TESTS: dict[type, str] = {
     str: "+{0} COLLATE BINARY BETWEEN '\x03' AND '\U0010ffff' OR +{0} COLLATE BINARY = ''",
@@ -31,16 +33,25 @@ _COVERS: dict[type, set[type]] = {str: {str}, int: {int}, float: {int, float}}
 
 @dataclass(frozen=True)
 class Joined:
-    """A column's texts or integers, which have never been Python's."""
+    """A column's texts or integers, which have never been Python's.
+
+    They are split only when asked for, by a worker: SQLite's one thread sets the pace of a read.
+    """
 
     kind: type  # str or int
-    texts: Array
+    rows: range
+    size_bytes: int
+    split: Callable[[], Array]
 
     def __len__(self) -> int:
-        return len(self.texts)
+        return len(self.rows)
 
     def __getitem__(self, rows: slice) -> "Joined":
-        return Joined(self.kind, self.texts[rows])
+        return replace(self, rows=self.rows[rows])
+
+    @property
+    def texts(self) -> Array:
+        return self.split()[self.rows.start : self.rows.stop]
 
 
 # One field's values in a batch.
@@ -81,7 +92,7 @@ class Gatherer:
         finally:
             self._database.setlimit(limit, usual)
         columns = {
-            at: self._numbers[at][:] if kind is float else _split(kind, string or b"")
+            at: self._numbers[at][:] if kind is float else _joined(kind, string or b"")
             for (at, kind), string in zip(kinds.items(), strings, strict=True)
         }
         return {at: values for at, values in columns.items() if len(values) == rows}
@@ -96,15 +107,20 @@ class Gatherer:
         return f"CAST(group_concat({value}, '{_SEPARATOR}') AS BLOB)"
 
 
-def _split(kind: type, string: bytes) -> Stored:
+def _joined(kind: type, string: bytes) -> Stored:
     try:
-        whole = pa.array([string], pa.binary()).cast(pa.string())
-    except pa.ArrowInvalid:  # it is not UTF-8, which the driver will find in its row
+        string.decode()
+    except UnicodeDecodeError:  # the driver will find it in its row
         return ()
-    texts = pc.split_pattern(whole, _SEPARATOR).values
-    if ord(_NULL) in string:
-        texts = pc.if_else(pc.equal(texts, _NULL), None, texts)
-    return Joined(kind, texts)
+
+    @cache
+    def split() -> Array:
+        whole = pa.array([string], pa.binary()).view(pa.string())
+        texts = pc.split_pattern(whole, _SEPARATOR).values
+        return pc.if_else(pc.equal(texts, _NULL), None, texts) if ord(_NULL) in string else texts
+
+    rows = string.count(ord(_SEPARATOR)) + 1
+    return Joined(kind, range(rows), len(string) + _OFFSET_BYTES * rows, split)
 
 
 def _kind(values: Stored) -> type | None:

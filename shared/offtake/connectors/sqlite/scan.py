@@ -129,4 +129,4 @@ class TableScan:
 
 
 def _size(values: Stored) -> int:
-    return int(values.texts.nbytes) if isinstance(values, Joined) else _VALUE_BYTES * len(values)
+    return values.size_bytes if isinstance(values, Joined) else _VALUE_BYTES * len(values)
