@@ -1,18 +1,20 @@
 """A validated job in canonical form."""
 
 from collections.abc import Mapping
+from operator import not_
 from typing import Self
 
 import pydantic
 from pydantic import model_validator
 
 from offtake.model.base import Model
+from offtake.model.capture import Capture
 from offtake.model.consistency import Consistency
 from offtake.model.encoding import Encoding
 from offtake.model.errors import ReadFailed
 from offtake.model.filter import Condition, Predicate, predicates
 from offtake.model.job import FilterValue, TypeWord
-from offtake.model.schema import Field, NamedType, Table
+from offtake.model.schema import Field, NamedType, Table, Unshown
 
 
 class Step(Model):
@@ -38,6 +40,9 @@ class Step(Model):
     estimated_rows: int | None = None
     # Where a sync of a REST resource resumes.
     watermark: FilterValue = None
+    capture: Capture | None = pydantic.Field(None, exclude_if=not_)
+    # With `capture`: only the rows with these keys, each as the connector's log reader gave it.
+    row_keys: Unshown[tuple[bytes, ...] | None] = None
     # Fields that the reader will decode from base64, so that text in them must be encoded too.
     binary: tuple[str, ...] = ()
     types: Mapping[str, TypeWord] = {}

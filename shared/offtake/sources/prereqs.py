@@ -2,17 +2,11 @@
 
 from typing import cast
 
-from offtake.model.base import Model
+from offtake.model.capture import Prerequisite
 from offtake.model.connection import MASK, DatabaseConnection
 from offtake.model.errors import InvalidInput
 from offtake.model.names import path_of
 from offtake.sources.model import DeclaredSource
-
-
-class Prerequisite(Model):
-    step: str
-    description: str
-    sql: tuple[str, ...] = ()
 
 
 def prerequisites(source: DeclaredSource) -> list[Prerequisite]:
