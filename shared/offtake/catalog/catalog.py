@@ -7,11 +7,15 @@ from typing import Protocol
 from sqlalchemy import select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from offtake.catalog.callbacks import Callbacks
 from offtake.catalog.database import IDLE_CONNECTIONS, Database, insert_new
 from offtake.catalog.events import Events
+from offtake.catalog.freshness import Freshness
 from offtake.catalog.jobs import JobRecords
 from offtake.catalog.mailbox import Mailbox, Receipts
 from offtake.catalog.migrate import migrate
+from offtake.catalog.requests import KeptRequests
+from offtake.catalog.sign_outs import SignOuts
 from offtake.catalog.sources import SourceRecords
 from offtake.catalog.tables import owner
 from offtake.catalog.tasks import Tasks
@@ -28,6 +32,10 @@ class CatalogSession:
         self.uploads = Uploads(sql)
         self.mailbox = Mailbox(sql)
         self.sources = SourceRecords(sql)
+        self.requests = KeptRequests(sql)
+        self.callbacks = Callbacks(sql)
+        self.freshness = Freshness(sql)
+        self.sign_outs = SignOuts(sql)
 
 
 class Catalog:

@@ -32,6 +32,7 @@ class JobRecord:
     source: str | None = None  # of a sync
     drift: list[dict[str, Any]] | None = None
     revisions: dict[str, str] | None = None  # of the stored connections that it reads, by name
+    calls_back: bool | None = None  # spares every other job a look at the callbacks
 
     def __post_init__(self) -> None:
         self.status = Status(self.status)

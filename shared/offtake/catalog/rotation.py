@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from sqlalchemy import Column, select, update
 
 from offtake.catalog import tables
+from offtake.catalog.callbacks import callback_owner
 from offtake.catalog.catalog import Catalog
 from offtake.catalog.connections import connection_owner
 from offtake.catalog.database import Database
+from offtake.catalog.requests import request_owner
 from offtake.catalog.sources import source_owner
 from offtake.catalog.tenants import URL_OWNER, Tenants, tenants
 from offtake.catalog.vault import vault_owner
@@ -31,6 +33,9 @@ SEALED = (
     SealedTable(tables.instructions.c.id, str),
     SealedTable(tables.sources.c.name, source_owner),
     SealedTable(tables.vault.c.name, vault_owner),
+    SealedTable(tables.requests.c.job_id, request_owner),
+    SealedTable(tables.callbacks.c.id, callback_owner),
+    SealedTable(tables.callback_secret.c.name, str),
 )
 
 

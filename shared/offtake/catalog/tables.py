@@ -119,6 +119,7 @@ jobs = Table(
     Column("source", Text),
     Column("drift", Json),
     Column("revisions", Json),
+    Column("calls_back", Boolean),
     Index("jobs_by_source", "source", "id"),
     Index("jobs_by_hash", "request_hash", "created_at"),
     Index("jobs_by_request_id", "request_id"),
@@ -197,6 +198,57 @@ events = Table(
     required("type", Text),
     required("at", Double),
     required("data", Json),
+)
+
+requests = Table(
+    "requests",
+    metadata,
+    Column("job_id", Text, primary_key=True),
+    required("key_version", Integer),
+    required("sealed", LargeBinary),
+)
+
+callbacks = Table(
+    "callbacks",
+    metadata,
+    Column("id", Text, primary_key=True),
+    required("job_id", Text),
+    required("key_version", Integer),
+    required("sealed", LargeBinary),
+    required("receiver", Text),
+    required("state", Text),
+    Column("event", LargeBinary),
+    Column("due_at", Double),
+    required("attempts", Integer),
+    Column("first_failed_at", Double),
+    Column("error", Text),
+    Column("ended_at", Double),
+    Index("callbacks_by_job", "job_id"),
+    Index("callbacks_by_due", "due_at"),
+    Index("callbacks_by_end", "ended_at"),
+)
+
+# One row, made when it is first needed.
+callback_secret = Table(
+    "callback_secret",
+    metadata,
+    Column("name", Text, primary_key=True),
+    required("key_version", Integer),
+    required("sealed", LargeBinary),
+)
+
+freshness = Table(
+    "freshness",
+    metadata,
+    Column("source", Text, primary_key=True),
+    Column("table_name", Text, primary_key=True),
+    required("at", Double),
+    required("row_count", BigInteger),
+    Column("log_bytes", BigInteger),
+)
+
+sign_outs = Table(
+    "sign_outs", metadata, Column("id", Text, primary_key=True), required("keep_until", Double)
 )
 
 inbox = Table("inbox", metadata, Column("delivery", Text, primary_key=True))

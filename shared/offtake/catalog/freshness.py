@@ -1,0 +1,38 @@
+"""When each table of a source last synced. It outlives the syncs' jobs, which may be pruned."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import bindparam, delete, insert, select
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from offtake.catalog.tables import freshness
+
+_OF_SOURCE = delete(freshness).where(freshness.c.source == bindparam("source"))
+_OF_TABLE = _OF_SOURCE.where(freshness.c.table_name == bindparam("table_name"))
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableSuccess:
+    source: str
+    table_name: str
+    at: float
+    row_count: int
+    log_bytes: int | None = None  # of its database's log, kept for the source's change capture
+
+
+class Freshness:
+    def __init__(self, sql: AsyncConnection) -> None:
+        self._sql = sql
+
+    async def record(self, tables: Sequence[TableSuccess]) -> None:
+        if rows := [vars(each) for each in tables]:
+            await self._sql.execute(_OF_TABLE, rows)
+            await self._sql.execute(insert(freshness), rows)
+
+    async def forget(self, source: str) -> None:
+        await self._sql.execute(_OF_SOURCE, {"source": source})
+
+    async def all(self) -> list[TableSuccess]:
+        query = select(freshness).order_by(freshness.c.source, freshness.c.table_name)
+        return [TableSuccess(**row._mapping) for row in await self._sql.execute(query)]
