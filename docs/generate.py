@@ -27,6 +27,7 @@ PYTHON_TYPE = re.compile(r" <(str|list\[str\])>$")
 OTHER_VARIABLES = (
     ("OFFTAKE_URL", DEFAULT_URL, "The service that `connections`, `jobs` and `source` call."),
     ("OFFTAKE_SECRET_<NAME>", None, "The value of a [`secretRef`](sources.md#secrets)."),
+    ("OFFTAKE_SIGNING_KEY", None, "The default of `--sign`: a PEM file's path, or its text."),
     (MEMORY_SETTING, DEFAULT_MEMORY_MB, "Memory for each running [SQL model](models.md#limits)."),
     (TRACEBACK, None, "`1` shows Python's traceback for an error. It may hold secrets."),
     ("AWS_*", None, "S3's login, region and endpoint, as for the AWS command line."),

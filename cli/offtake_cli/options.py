@@ -78,6 +78,20 @@ FileOptions = Annotated[
         help="How files are read, such as encoding=latin-1 or types.id=BIGINT. Repeatable.",
     ),
 ]
+Sign = Annotated[
+    str | None,
+    typer.Option(
+        "--sign",
+        metavar="FILE",
+        help="Sign the manifest with this Ed25519 key.  [default: OFFTAKE_SIGNING_KEY]",
+    ),
+]
+Keys = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--key", metavar="FILE", help="Check signatures with these public keys. Repeatable."
+    ),
+]
 Wait = Annotated[
     bool, typer.Option("--wait", help="Wait for the job's end, and exit 1 unless it completes.")
 ]

@@ -2,7 +2,7 @@
 
 from offtake.connectors.registry import SourceType, connection_from_url, parse_connection
 from offtake.destinations.folder import FolderSink
-from offtake.destinations.location import open_destination, verify
+from offtake.destinations.location import open_destination, verify, verify_lake
 from offtake.engine.ports import Sink
 from offtake.engine.runner import Progress
 from offtake.library import DirectResult, Engine, StoreResult
@@ -41,4 +41,5 @@ __all__ = [
     "run",
     "run_sync",
     "verify",
+    "verify_lake",
 ]

@@ -14,8 +14,9 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from offtake.model.errors import Corrupt, InvalidInput, UnknownKey
+from offtake.signatures import PublicKeys, SigningKey
 
-Purpose = Literal["secrets", "requests", "chunks", "results", "verification"]
+Purpose = Literal["secrets", "requests", "chunks", "results", "verification", "manifests", "events"]
 
 KEY_BYTES = 32
 _NONCE_BYTES = 12
@@ -40,6 +41,7 @@ class Keyring:
         self._masters = dict(masters)
         self.versions = tuple(masters)
         self.current = self.versions[0]
+        self._signing: dict[tuple[int, str | None], SigningKey] = {}
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -78,6 +80,27 @@ class Keyring:
                 f"The sealed {owner} does not open with key version {sealed.key_version}.",
                 fix="Check that OFFTAKE_KEYS holds the key that sealed it.",
             ) from None
+
+    def signing_key(self, version: int, tenant: str | None) -> SigningKey:
+        """Of a tenant's manifests; or with no tenant, of everyone's events.
+
+        Each tenant has its own, so that none can pass a result of its own off as another's. One
+        key checks every event, so that an auditor needs no new key for a new tenant.
+        """
+        if (version, tenant) not in self._signing:
+            purpose: Purpose = "events" if tenant is None else "manifests"
+            seed = self.derive(version, purpose, tenant or "")
+            self._signing[version, tenant] = SigningKey.from_seed(seed)
+        return self._signing[version, tenant]
+
+    def public(self, tenant: str | None) -> PublicKeys:
+        """The tenant's newest key comes first, since openssl reads only one."""
+        uses = {tenant: f"the manifests of tenant {tenant}", None: "events"}
+        return PublicKeys(
+            self.signing_key(version, whose).public(version, use)
+            for whose, use in uses.items()
+            for version in self.versions
+        )
 
     def signer(self, version: int, tenant: str) -> hmac.HMAC:
         return hmac.new(self.derive(version, "verification", tenant), digestmod="sha256")

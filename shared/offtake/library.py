@@ -14,6 +14,7 @@ from offtake import path
 from offtake.connectors.registry import Registry
 from offtake.destinations.direct import DirectSink
 from offtake.destinations.location import Location
+from offtake.destinations.proof import Pem, Sign
 from offtake.documents import json
 from offtake.engine.connections import CheckTenant
 from offtake.engine.core import Core, Request
@@ -156,6 +157,7 @@ class Engine(Core):
         tables: Sequence[str] = (),
         secrets: Mapping[str, str] | None = None,
         keys: "Keyring | None" = None,
+        sign: Pem | Sign | None = None,
         on_progress: OnProgress | None = None,
     ) -> "SyncManifest":
         """Land a source's new rows in a folder or `s3://bucket/prefix`.
@@ -168,6 +170,7 @@ class Engine(Core):
             "full": full,
             "accept_drift": accept_drift,
             "tables": tables,
+            "sign": sign,
             "watch": watching(on_progress),
         }
         manifest: SyncManifest = await sync_source(

@@ -1,6 +1,8 @@
-"""`offtake keys`: the master keys, and what is sealed with them."""
+"""`offtake keys`: key pairs that sign, the master keys, and what is derived from those."""
 
 import base64
+import os
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -13,7 +15,100 @@ if TYPE_CHECKING:
     from offtake.keys import Keyring
     from offtake_cli.wiring import Wiring
 
-app = typer.Typer(help="Make, rotate and export keys. Run these with the service's settings.")
+app = typer.Typer(help="Make keys that sign; and, with the service's settings, manage its keys.")
+
+TenantId = Annotated[str | None, typer.Option(metavar="ID", help="Needed in multi-tenant mode.")]
+
+
+@app.command(epilog=options.examples("offtake keys pair acme"))
+def pair(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The files' path, without .pem.")],
+    as_json: options.Json = False,
+) -> None:
+    """Write NAME.pem, which signs and stays with you, and NAME.pub.pem, which you hand out."""
+    from offtake.model.errors import Conflict
+    from offtake.signatures import SigningKey
+
+    stem, key = name.removesuffix(".pem"), SigningKey.generate()
+    private, public = (options.local_path(f"{stem}{end}") for end in (".pem", ".pub.pem"))
+    for path in (private, public):
+        if os.path.lexists(path):
+            raise Conflict(f"{path} is there already.", fix="Choose another name.")
+    _write(private, key.private_pem().encode(), os.O_EXCL, 0o600)
+    _write(public, key.public().pem().encode(), os.O_EXCL)
+    if as_json:
+        output.document({"privateKey": str(private), "publicKey": str(public)})
+    else:
+        output.line(
+            f"Wrote {private}, for --sign. Keep it secret.",
+            f"Wrote {public}, for `offtake verify --key`. Hand it out.",
+        )
+
+
+@app.command(epilog=options.examples("offtake keys public > service.pub.pem"))
+def public(
+    tenant: Annotated[
+        str | None,
+        typer.Option(metavar="ID", help="In multi-tenant mode, add this tenant's manifests' keys."),
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Print the keys that check the service's manifests and events. They are no secret."""
+    from offtake_cli.wiring import Wiring
+
+    wiring = Wiring.from_environment()
+    keys = _existing(wiring)
+    events_only = wiring.settings.multi_tenant and tenant is None
+    text = keys.public(None if events_only else _tenant(wiring, tenant)).pem()
+    if as_json:
+        output.document({"pem": text})
+    else:
+        output.write(text.encode())
+
+
+@app.command(
+    epilog=options.examples(
+        "offtake keys sign lake/bronze/shop/_syncs/shop/manifests/000000000007.json --sign acme.pem"
+    )
+)
+def sign(
+    manifests: Annotated[list[str], typer.Argument(metavar="MANIFEST...", help="Files.")],
+    key: options.Sign = None,
+    tenant: TenantId = None,
+    as_json: options.Json = False,
+) -> None:
+    """Sign manifests that were written without a key, or with an old one. Check them first.
+
+    With no key given, it signs as the service does.
+    """
+    from offtake.destinations.proof import users_signer
+    from offtake.model.errors import ReadFailed
+    from offtake.model.manifest import Manifest
+    from offtake.model.paths import SIGNED
+    from offtake.store.manifests import parse_manifest
+    from offtake_cli.wiring import Wiring
+
+    signer = users_signer(key)
+    if signer is None:
+        wiring = Wiring.from_environment()
+        if not wiring.has_keys:
+            raise typer.BadParameter("Give the key to sign with.", param_hint="--sign")
+        keys = wiring.keys()
+        signer = keys.signing_key(keys.current, _tenant(wiring, tenant))
+    signatures = {}
+    for path in map(options.local_path, manifests):
+        try:
+            data = path.read_bytes()
+        except OSError as error:
+            raise ReadFailed(f"{path} cannot be read: {error.strerror}.") from None
+        parse_manifest(data, str(path), Manifest, in_part=True)
+        signatures[f"{path}{SIGNED}"] = signer(data)
+    for name, signature in signatures.items():
+        _write(Path(name), signature, os.O_TRUNC)
+    if as_json:
+        output.document({"signatures": list(signatures)})
+    else:
+        output.line(*(f"Wrote {name}." for name in signatures))
 
 
 @app.command(epilog=options.examples("export OFFTAKE_KEYS=$(offtake keys generate)"))
@@ -60,25 +155,15 @@ def rotate(as_json: options.Json = False) -> None:
 
 @app.command(epilog=options.examples("offtake keys export --tenant acme > acme-keys.json"))
 def export(
-    tenant: Annotated[
-        str | None, typer.Option(metavar="ID", help="Needed in multi-tenant mode.")
-    ] = None,
+    tenant: TenantId = None,
     as_json: Annotated[bool, typer.Option("--json", hidden=True)] = False,
 ) -> None:
     """Print the keys that decrypt and verify one tenant's results, and open nothing else."""
-    from offtake.model.ids import DEFAULT_TENANT
     from offtake_cli.wiring import Wiring
 
     wiring = Wiring.from_environment()
     keys = _existing(wiring)
-    if wiring.settings.multi_tenant:
-        if tenant is None:
-            raise typer.BadParameter("Name a tenant.", param_hint="--tenant")
-        run_async(wiring.check_listed, tenant)
-    elif tenant not in (None, DEFAULT_TENANT):
-        message = "There are no other tenants unless OFFTAKE_MULTI_TENANT is true."
-        raise typer.BadParameter(message, param_hint="--tenant")
-    tenant = tenant or DEFAULT_TENANT
+    tenant = _tenant(wiring, tenant)
     derived = {
         str(version): {
             purpose: base64.b64encode(keys.derive(version, purpose, tenant)).decode()
@@ -87,6 +172,30 @@ def export(
         for version in keys.versions
     }
     output.document({"formatVersion": 1, "tenantId": tenant, "keys": derived})
+
+
+def _tenant(wiring: "Wiring", tenant: str | None) -> str:
+    from offtake.model.ids import DEFAULT_TENANT
+
+    if wiring.settings.multi_tenant:
+        if tenant is None:
+            raise typer.BadParameter("Name a tenant.", param_hint="--tenant")
+        run_async(wiring.check_listed, tenant)
+    elif tenant not in (None, DEFAULT_TENANT):
+        message = "There are no other tenants unless OFFTAKE_MULTI_TENANT is true."
+        raise typer.BadParameter(message, param_hint="--tenant")
+    return tenant or DEFAULT_TENANT
+
+
+def _write(path: Path, data: bytes, flag: int, mode: int = 0o666) -> None:
+    from offtake.model.errors import WriteFailed
+
+    try:
+        opened = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW | flag, mode)
+        with os.fdopen(opened, "wb") as file:
+            file.write(data)
+    except OSError as error:
+        raise WriteFailed(f"{path} cannot be written: {error.strerror}.") from None
 
 
 def _existing(wiring: "Wiring") -> "Keyring":

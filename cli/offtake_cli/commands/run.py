@@ -52,6 +52,7 @@ def run(
     deadline: Annotated[
         float | None, typer.Option(metavar="SECONDS", help="Fail if the job takes longer.")
     ] = None,
+    sign: options.Sign = None,
     as_json: options.Json = False,
 ) -> None:
     """Extract tables to NDJSON or Parquet files, with a manifest and digests.
@@ -71,7 +72,7 @@ def run(
     )
     keys: dict[str, object] = {"format": format_, "compression": compression, "ordered": ordered}
     keys |= {"consistency": consistency, "mode": direct and "direct"}
-    manifest, document = run_async(_run, given, keys, out, deadline)
+    manifest, document = run_async(_run, given, keys, out, deadline, sign)
     if document is not None:
         output.write(document)
         digest = hashlib.sha256(document).hexdigest()
@@ -88,7 +89,11 @@ def run(
 
 
 async def _run(
-    given: "Arguments", keys: Mapping[str, object], out: str | None, deadline: float | None
+    given: "Arguments",
+    keys: Mapping[str, object],
+    out: str | None,
+    deadline: float | None,
+    sign: str | None,
 ) -> "tuple[Manifest, bytes | None]":
     """The manifest and, in direct mode, the document. `keys` are the request's, from flags."""
     from offtake.local.job import LocalJob, local_limits, run_local
@@ -100,7 +105,9 @@ async def _run(
 
     limits = local_limits(deadline)
     try:
-        return await run_local(load, limits, out, on_wait=output.note, watch=live_progress)
+        return await run_local(
+            load, limits, out, sign=sign, on_wait=output.note, watch=live_progress
+        )
     except DeadlineExceeded as error:
         if deadline:
             error.fix = "Ask for less, or raise --deadline."

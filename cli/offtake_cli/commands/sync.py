@@ -29,6 +29,7 @@ def sync(
     name: source_state.Name = None,
     full: options.Full = False,
     accept_drift: options.AcceptDrift = False,
+    sign: options.Sign = None,
     as_json: options.Json = False,
 ) -> None:
     """Land each source's new and changed rows, with no service.
@@ -39,7 +40,9 @@ def sync(
     from offtake.model.errors import Failed
     from offtake.model.report import ErrorInfo
 
-    manifests, errors = run_async(_sync, path, out, name, tables or [], full, accept_drift, as_json)
+    manifests, errors = run_async(
+        _sync, path, out, name, tables or [], full, accept_drift, sign, as_json
+    )
     if len(manifests) + len(errors) == 1:
         for error in errors.values():
             raise error
@@ -71,6 +74,7 @@ async def _sync(
     tables: list[str],
     full: bool,
     accept_drift: bool,
+    sign: str | None,
     quiet: bool,
 ) -> "tuple[list[SyncManifest], dict[str, OfftakeError]]":
     from offtake.local.sources import engine_for, open_lake
@@ -80,7 +84,7 @@ async def _sync(
 
     sources = chosen_in(path, source, only_one=bool(tables), secrets=True)
     manifests, errors = [], {}
-    async with open_lake(out) as lake:
+    async with open_lake(out, sign) as lake:
         async for name, outcome in sync_each(
             sources,
             engine_for,

@@ -1,15 +1,19 @@
 """Bronze: one source's place in a lake.
 
     <schema>/<table>/sync_id=<id>/{rows,deletes}.<format>
-    <schema>/_syncs/<source>/manifests/<number>.json
+    <schema>/_syncs/<source>/manifests/<number>.json{,.sig}
     <schema>/_syncs/<source>/work/<number>/published
     <schema>/_syncs/<source>/work/<number>/<sync id>/<attempt>{,.begun}
     <schema>/_syncs/.owners/<table>
 
 A sync works under the number of the manifest that it means to create. Once that manifest exists
 no other sync can use the number, so whatever else lies under it can go, with no clock or lock.
+
+A signature is staged before its manifest is created, and published with the rows. So no signed
+sync commits without one, and whoever finishes it after a crash needs no key.
 """
 
+import hashlib
 import secrets
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
@@ -17,6 +21,7 @@ from dataclasses import dataclass
 from uuid import UUID
 
 from offtake.destinations.owners import Owners
+from offtake.destinations.proof import Sign
 from offtake.keys import Keyring
 from offtake.model.base import Model
 from offtake.model.errors import (
@@ -31,8 +36,9 @@ from offtake.model.errors import (
 from offtake.model.ids import new_id
 from offtake.model.lake import ROWS, SEALED, SyncManifest
 from offtake.model.manifest import Blob
+from offtake.model.paths import SIGNED
 from offtake.sources.model import BOOKKEEPING, Land
-from offtake.store.manifests import load_manifest, sign_manifest
+from offtake.store.manifests import load_manifest, parse_manifest, read_record, sign_manifest
 from offtake.store.marks import mark_begun, remove_staged
 from offtake.store.objects import ObjectWriter, read_object, write_object
 from offtake.store.port import Store, write_all
@@ -40,6 +46,10 @@ from offtake.store.seal import Seal
 
 _PUBLISHED = "published"
 _OWN_FOLDERS = ("manifests", "work")
+_UNSIGNED = (
+    "The sync before this one was signed, and this one is not. `offtake verify --key` fails until"
+    " `offtake keys sign` has signed {key}."
+)
 
 
 class SyncTarget(Model):
@@ -72,6 +82,7 @@ class Lake:
 
     store: Store
     keys: Keyring | None = None
+    sign: Sign | None = None
 
     def of(self, target: SyncTarget) -> "Landing":
         return Landing(self, target.tenant, target.source, target.land)
@@ -81,6 +92,7 @@ class Landing:
     def __init__(self, lake: Lake, tenant: str, source: str, land: Land) -> None:
         self._store = lake.store
         self._keys = lake.keys
+        self._sign = lake.sign
         self._tenant = tenant
         self._source = source
         self._land = land
@@ -154,13 +166,18 @@ class Landing:
 
     async def create(self, target: SyncTarget, manifest: SyncManifest) -> SyncManifest:
         """The commit point. Raises Overtaken unless the number is free or already this sync's."""
+        manifest = await self._chained(manifest)
         if target.key_version is not None:
             manifest = sign_manifest(manifest, self._keyring(), target.key_version, encrypted=True)
         key = self.manifest_key(target.number)
         whole = await self._all_there(manifest)
         if whole:
+            data = manifest.render()
+            if self._sign:
+                staged = staged_signature(self._root, manifest)
+                await write_all(self._store, staged, self._sign(data))
             with suppress(Conflict):
-                await write_all(self._store, key, manifest.render(), exclusive=True)
+                await write_all(self._store, key, data, exclusive=True)
                 return manifest
         winner = await self.manifest(target.number)
         if winner is None and whole:
@@ -185,6 +202,10 @@ class Landing:
                         fix=f"Delete {self.manifest_key(manifest.number)} and any other folder"
                         " of that sync_id, and sync again.",
                     ) from None
+        if manifest.signed:
+            signature = self.manifest_key(manifest.number) + SIGNED
+            with suppress(NotFound):  # it has moved already
+                await self._store.move(staged_signature(self._root, manifest), signature)
         await write_all(self._store, f"{self._work(manifest.number)}/{_PUBLISHED}", b"")
 
     async def sweep(self, manifest: SyncManifest) -> None:
@@ -228,6 +249,15 @@ class Landing:
                 raise Overtaken(self._source) from None
             raise
 
+    async def _chained(self, manifest: SyncManifest) -> SyncManifest:
+        update: dict[str, object] = {"signed": True if self._sign else None}
+        key, before = self.manifest_key(manifest.number), self.manifest_key(manifest.number - 1)
+        if manifest.number > 1 and (data := await read_record(self._store.read, before)):
+            update["previous"] = hashlib.sha256(data).hexdigest()
+            if not self._sign and parse_manifest(data, before, SyncManifest).manifest.signed:
+                update["warnings"] = (*manifest.warnings, _UNSIGNED.format(key=key))
+        return manifest.model_copy(update=update)
+
     async def _all_there(self, manifest: SyncManifest) -> bool:
         states = (table.file for table in manifest.tables if table.file)
         new = [*manifest.files, *(file for file in states if file.sync_id == manifest.sync_id)]
@@ -262,6 +292,12 @@ class Landing:
         if key_version is None:
             return None
         return Seal(self._keyring(), key_version, self._tenant, sync_id, path)
+
+
+def staged_signature(root: str, manifest: SyncManifest) -> str:
+    """Two attempts to commit one sync make manifests that differ in time, so each has its own."""
+    attempt = f"{manifest.completed_at:%Y%m%d%H%M%S%f}"
+    return f"{root}/work/{manifest.number:012}/{manifest.sync_id}/{attempt}{SIGNED}"
 
 
 def _id_after(last: SyncManifest | None) -> str:

@@ -12,11 +12,12 @@ from typing import Self, TypeVarTuple
 import anyio
 
 from offtake.destinations import listing
+from offtake.destinations.proof import Pem, Sign, signer
 from offtake.destinations.staging import Staging, write_durably
 from offtake.engine.ports import Writer
 from offtake.model.errors import InvalidInput, OfftakeError, WriteFailed
 from offtake.model.manifest import Manifest
-from offtake.model.paths import CHECKSUMS, MANIFEST
+from offtake.model.paths import MANIFEST
 from offtake.store.growing import GrowingFile
 from offtake.store.manifests import MAX_MANIFEST_BYTES
 from offtake.store.opening import is_url, local_folder
@@ -35,12 +36,13 @@ class FolderSink:
 
     reopens = True
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: str | os.PathLike[str], *, sign: Pem | Sign | None = None) -> None:
         if is_url(os.fspath(path)):
             raise InvalidInput(
                 "FolderSink takes a folder, not a URL.", fix="Use offtake.open_destination for S3."
             )
         self.path = local_folder(os.fspath(path))
+        self.sign = signer(sign)
         self._staging = Staging(self.path)
         # Held in the worker thread, which outlives a task that asyncio cancels.
         self._turn = threading.Lock()
@@ -111,7 +113,7 @@ class FolderSink:
             with (self.path / MANIFEST).open("rb") as stream:
                 earlier = stream.read(MAX_MANIFEST_BYTES)
         old = list(filter(self._staging.holds, listing.earlier_paths(earlier, str(self.path))))
-        self._staging.check_free([*paths, CHECKSUMS, MANIFEST], old)
+        self._staging.check_free([*paths, *listing.RECORDS], old)
         self._reserved.update(paths)
         return old
 
@@ -119,7 +121,7 @@ class FolderSink:
         paths = [entry.path for entry in manifest.objects]
         old = self._reserve(paths)  # again, since the folder may have changed during the read
         sizes = {path: file.size for path, file in self._files.items()}
-        records = listing.records_of(manifest, sizes)
+        records = listing.records_of(manifest, sizes, self.sign)
         staged = {path: self._files[path].path for path in paths}
         for path, data in records.items():
             staged[path] = self._staging.file(path)

@@ -3,12 +3,15 @@
 import re
 from collections.abc import Mapping
 
+from offtake.destinations.proof import Sign
 from offtake.model.errors import Conflict, Corrupt, InvalidInput, WriteFailed
 from offtake.model.manifest import Manifest, checksums
-from offtake.model.paths import CHECKSUMS, MANIFEST
+from offtake.model.paths import CHECKSUMS, MANIFEST, SIGNATURE
 from offtake.store.manifests import UnknownFormat, parse_manifest
 
 STAGING = ".offtake-staging"
+# In the order of publishing. A result that is not signed still removes an earlier signature.
+RECORDS = (CHECKSUMS, SIGNATURE, MANIFEST)
 
 _PART = r"[^./\\:\x00-\x1f][^/\\:\x00-\x1f]*"
 _INSIDE = re.compile(rf"{_PART}(/{_PART})*")
@@ -20,21 +23,25 @@ def is_inside(path: str) -> bool:
 
 
 def check_object_path(path: str) -> None:
-    if not is_inside(path) or path in (MANIFEST, CHECKSUMS):
+    if not is_inside(path) or path in RECORDS:
         raise InvalidInput(f"{path!r} cannot be the path of an object in a result.")
 
 
 def paths_of(manifest: Manifest) -> list[str]:
     """In the order of publishing: what vouches for the others comes after them."""
-    return [*(entry.path for entry in manifest.objects), CHECKSUMS, MANIFEST]
+    return [*(entry.path for entry in manifest.objects), *RECORDS]
 
 
-def records_of(manifest: Manifest, staged_sizes: Mapping[str, int]) -> dict[str, bytes]:
+def records_of(
+    manifest: Manifest, staged_sizes: Mapping[str, int], sign: Sign | None
+) -> dict[str, bytes]:
     """The files that vouch for the staged objects, if those are the manifest's."""
     listed = {entry.path: entry.size_bytes for entry in manifest.objects}
     if differing := listed.items() ^ staged_sizes.items():
         raise WriteFailed(f"{min(differing)[0]} was not written as the manifest describes it.")
-    return {CHECKSUMS: checksums(manifest.objects), MANIFEST: manifest.render()}
+    data = manifest.render()
+    signature = {SIGNATURE: sign(data)} if sign else {}
+    return {CHECKSUMS: checksums(manifest.objects), **signature, MANIFEST: data}
 
 
 def result_manifest(data: bytes, where: str) -> Manifest:

@@ -1,19 +1,25 @@
 """From a place, as a user writes it, to the destination there: a folder, or `s3://bucket/prefix`."""
 
 import os
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import Protocol
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Protocol
 
 from offtake.destinations.claim import OnWait
 from offtake.destinations.folder import FolderSink
 from offtake.destinations.prefix import PrefixSink
-from offtake.destinations.verification import verify_files, verify_folder
+from offtake.destinations.proof import Pem, Sign, public_keys, signer
+from offtake.destinations.verification import refuse_strays, verify_files, verify_folder
 from offtake.engine.ports import Sink
-from offtake.model.errors import InvalidInput
+from offtake.model.errors import InvalidInput, NotFound
 from offtake.model.manifest import Manifest
 from offtake.store.opening import is_url, local_folder, open_store
+
+# A run loads nothing of lakes.
+if TYPE_CHECKING:
+    from offtake.destinations.lake_verification import VerifiedLake
 
 Location = str | os.PathLike[str]
 
@@ -24,39 +30,61 @@ _FILE_ENDINGS = (
 
 
 class Destination(Sink, Protocol):
+    sign: Sign | None
+
     async def reserve(self, paths: Iterable[str]) -> None:
         """Refuse now, before any row is read, what `open` would."""
 
 
 @asynccontextmanager
 async def open_destination(
-    out: Location, on_wait: OnWait = lambda text: None
+    out: Location, on_wait: OnWait = lambda text: None, *, sign: Pem | Sign | None = None
 ) -> AsyncIterator[Destination]:
     """Mends what a stopped run left there. What was not committed is removed on the way out."""
     out = os.fspath(out)
     check_out(out)
     if is_url(out):
-        async with open_store(out) as store, PrefixSink(store, out, on_wait) as prefix:
+        async with (
+            open_store(out) as store,
+            PrefixSink(store, out, on_wait, signer(sign)) as prefix,
+        ):
             yield prefix
     else:
-        async with FolderSink(local_folder(out)) as folder:
+        async with FolderSink(local_folder(out), sign=sign) as folder:
             yield folder
 
 
-async def verify(folder: Location, on_wait: OnWait = lambda text: None) -> Manifest:
+async def verify(
+    folder: Location, on_wait: OnWait = lambda text: None, *, key: Pem | Sequence[Pem] | None = None
+) -> Manifest:
     """The result's manifest, if every digest, size and row count in it is true.
 
-    Raises Corrupt if one is not, and NotFound if there is no such folder. It writes only to mend
-    what a run left when it stopped while publishing.
+    With a public `key`, it must also be signed by that. Raises Corrupt if it is not all so, and
+    NotFound if there is no such folder. It writes only to mend what
+    a run left when it stopped while publishing.
     """
-    where = os.fspath(folder)
-    if is_url(where):
-        async with open_store(where) as store:
+    where, keys = os.fspath(folder), public_keys(key)
+    async with open_store(where) as store:
+        if is_url(where):
             await PrefixSink(store, where, on_wait).recover()
-            return await verify_files(store.read, where)
-    root = local_folder(where)
-    await FolderSink(root).recover()
-    return await verify_folder(root)
+            manifest = await verify_files(store.read, where, keys)
+        else:
+            await FolderSink(where).recover()
+            manifest = await verify_folder(local_folder(where), keys)
+        if keys:
+            await refuse_strays(store, manifest, where)
+    return manifest
+
+
+async def verify_lake(lake: Location, *, key: Pem | Sequence[Pem] | None = None) -> "VerifiedLake":
+    """As `verify`, for every sync of every source. Raises NotFound if there is none."""
+    where, keys = os.fspath(lake), public_keys(key)
+    verify_sources = resolve_name("offtake.destinations.lake_verification:verify_sources")
+    async with open_store(where) as store:
+        verified: VerifiedLake = await verify_sources(store, where, keys)
+    if not verified.sources:
+        raise NotFound(f"There is no lake in {where}.", fix="Give the --out of its syncs.")
+    return verified
 
 
 def check_out(out: str) -> None:

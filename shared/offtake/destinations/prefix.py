@@ -16,6 +16,7 @@ from typing import Literal, Self
 from offtake.destinations import listing
 from offtake.destinations.claim import CLAIM, CLEAN_UP_SECONDS, OnWait, PrefixClaim
 from offtake.destinations.listing import STAGING
+from offtake.destinations.proof import Sign
 from offtake.destinations.verification import fault_of
 from offtake.engine.deadline import clean_up
 from offtake.engine.ports import Writer
@@ -23,7 +24,7 @@ from offtake.model.base import Model
 from offtake.model.errors import Conflict, Corrupt, NotFound, OfftakeError
 from offtake.model.ids import new_id
 from offtake.model.manifest import Manifest, checksums
-from offtake.model.paths import CHECKSUMS, MANIFEST
+from offtake.model.paths import CHECKSUMS, MANIFEST, SIGNATURE
 from offtake.store.manifests import read_record
 from offtake.store.marks import mark_begun, remove_staged
 from offtake.store.port import Store, write_all
@@ -38,6 +39,7 @@ class _Moves(Model):
     # The name in the run's folder of each of the manifest's objects.
     staged: dict[str, str]
     manifest: str
+    signature: str | None = None  # in hex, so that whoever finishes the moves needs no key
 
 
 class _Counted:
@@ -55,7 +57,14 @@ class PrefixSink:
 
     reopens = True
 
-    def __init__(self, store: Store, where: str, on_wait: OnWait = lambda text: None) -> None:
+    def __init__(
+        self,
+        store: Store,
+        where: str,
+        on_wait: OnWait = lambda text: None,
+        sign: Sign | None = None,
+    ) -> None:
+        self.sign = sign
         self._store = store
         self._where = where
         self._run = new_id()
@@ -102,7 +111,7 @@ class PrefixSink:
         self._sizes[path] = out.size
 
     async def commit(self, manifest: Manifest) -> None:
-        text = listing.records_of(manifest, self._sizes)[MANIFEST].decode()
+        records = listing.records_of(manifest, self._sizes, self.sign)
         names = {entry.path: self._names[entry.path] for entry in manifest.objects}
         async with self._claim.held():
             await self._finish_earlier()
@@ -113,11 +122,19 @@ class PrefixSink:
                     f"A run that started later has already written its result to {self._where}.",
                     fix="Use that result, or write this one elsewhere.",
                 )
-            moves = _Moves(run=self._run, old=tuple(sorted(old)), staged=names, manifest=text)
+            moves = _Moves(
+                run=self._run,
+                old=tuple(sorted(old)),
+                staged=names,
+                manifest=records[MANIFEST].decode(),
+                signature=records[SIGNATURE].hex() if SIGNATURE in records else None,
+            )
             self._claim.check()
             self._names.clear()  # the journal needs the staged objects, so `abort` must spare them
             try:
-                await write_all(self._store, _JOURNAL, moves.model_dump_json().encode())
+                await write_all(
+                    self._store, _JOURNAL, moves.model_dump_json(exclude_none=True).encode()
+                )
                 self._claim.check()
                 await self._store.remove(MANIFEST)
                 await self._finish(moves)
@@ -140,6 +157,7 @@ class PrefixSink:
         with suppress(ValueError, Corrupt):
             moves = _Moves.model_validate_json(data)
             manifest = listing.result_manifest(moves.manifest.encode(), self._where)
+            bytes.fromhex(moves.signature or "")
             complete = {entry.path for entry in manifest.objects} == moves.staged.keys()
             if complete and all(map(listing.is_inside, moves.old)):
                 return moves
@@ -167,7 +185,10 @@ class PrefixSink:
                 # It has moved already, unless what is there is still the earlier result's file.
                 if await fault_of(self._store.read, entry):
                     raise Corrupt(f"The staged rows of {entry.path} were removed.") from None
-        records = {CHECKSUMS: checksums(manifest.objects), MANIFEST: moves.manifest.encode()}
+        records = {CHECKSUMS: checksums(manifest.objects)}
+        if moves.signature:
+            records[SIGNATURE] = bytes.fromhex(moves.signature)
+        records[MANIFEST] = moves.manifest.encode()
         for path, data in records.items():
             self._claim.check()
             await write_all(self._store, path, data)
@@ -187,11 +208,11 @@ class PrefixSink:
         claims = await self._claim.others()
         old = {path for claim in claims.values() for path in claim.paths if listing.is_inside(path)}
         if moves := await self._unfinished():
-            old.update(moves.old, moves.staged, [CHECKSUMS])
+            old.update(moves.old, moves.staged, [CHECKSUMS, SIGNATURE])
         old.update(
             listing.earlier_paths(await read_record(self._store.read, MANIFEST), self._where)
         )
-        for path in (*paths, CHECKSUMS):
+        for path in (*paths, CHECKSUMS, SIGNATURE):
             if path not in old and await self._exists(path):
                 raise listing.in_the_way(path, self._where)
         return old

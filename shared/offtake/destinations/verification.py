@@ -3,20 +3,26 @@
 import hashlib
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING
 
 import anyio
 
 from offtake.destinations.listing import result_manifest
-from offtake.engine.background import Background
+from offtake.destinations.proof import signature_fault
+from offtake.engine.background import Background, StreamDigest
 from offtake.engine.tasks import task_group
 from offtake.formats.counters import counter_for
 from offtake.model.errors import Corrupt, NotFound, Problem, ReadFailed
 from offtake.model.limits import MIB
-from offtake.model.manifest import Manifest, TableObject, checksums
-from offtake.model.paths import CHECKSUMS, MANIFEST
+from offtake.model.manifest import Blob, Manifest, TableObject, checksums
+from offtake.model.paths import CHECKSUMS, MANIFEST, SIGNATURE
 from offtake.store.manifests import ReadKey, read_record
 from offtake.store.objects import Altered, checked
+from offtake.store.port import Store
+
+if TYPE_CHECKING:
+    from offtake.signatures import PublicKeys
 
 # Each handover between threads costs the same, so large blocks make fewer of them.
 _BLOCK_BYTES = 4 * MIB
@@ -27,15 +33,23 @@ _FILES_AT_ONCE = 4
 class Mismatch(Corrupt):
     """Each problem's path is the one file that it is about."""
 
-    def __init__(self, where: str, problems: Sequence[Problem], fix: str) -> None:
-        super().__init__(f"The result in {where} does not match its manifest.", fix=fix)
+    def __init__(self, message: str, problems: Sequence[Problem], fix: str) -> None:
+        super().__init__(message, fix=fix)
         self.problems = tuple(problems)
 
     def __str__(self) -> str:
         return "\n  ".join([self.message, *map(str, self.problems)])
 
 
-async def verify_folder(root: Path) -> Manifest:
+class NoResult(Corrupt):
+    def __init__(self, where: str) -> None:
+        super().__init__(
+            f"There is no {MANIFEST} in {where}, so it holds no complete result.",
+            fix="Check the path, or run the job again.",
+        )
+
+
+async def verify_folder(root: Path, keys: "PublicKeys | None") -> Manifest:
     if not root.is_dir():
         raise NotFound(f"There is no folder {root}.", fix=f"Give the folder that holds {MANIFEST}.")
 
@@ -49,33 +63,68 @@ async def verify_folder(root: Path) -> Manifest:
         except OSError as error:
             raise ReadFailed(f"{root / path} cannot be read: {error.strerror}.") from None
 
-    return await verify_files(read, str(root))
+    return await verify_files(read, str(root), keys)
 
 
-async def verify_files(read: ReadKey, where: str) -> Manifest:
+async def verify_files(read: ReadKey, where: str, keys: "PublicKeys | None") -> Manifest:
     data = await read_record(read, MANIFEST)
     if data is None:
-        raise Corrupt(
-            f"There is no {MANIFEST} in {where}, so it holds no complete result.",
-            fix="Check the path, or run the job again.",
+        raise NoResult(where)
+    if keys and (fault := signature_fault(keys, data, await read_record(read, SIGNATURE))):
+        raise Mismatch(
+            f"The result in {where} is not signed by that key.",
+            [Problem((SIGNATURE,), fault)],
+            "Check that the key is the sender's. If it is, do not trust the result.",
         )
     manifest = result_manifest(data, where)
     found = {MANIFEST: _totals(manifest), CHECKSUMS: await _checksums(read, manifest)}
-    found |= dict.fromkeys(entry.path for entry in manifest.objects)
-    waiting = iter(manifest.objects)
+    found |= await faults_of(read, manifest.objects)
+    if problems := [Problem((path,), detail) for path, detail in found.items() if detail]:
+        # A service's own store holds the objects encrypted, or under other keys.
+        fix = "Fetch it with `offtake jobs download`." if manifest.hmac else "Run the job again."
+        raise Mismatch(f"The result in {where} does not match its manifest.", problems, fix)
+    return manifest
+
+
+async def refuse_strays(store: Store, manifest: Manifest, where: str) -> None:
+    """A reader that takes the result's folders by a glob would take these for signed rows."""
+    paths = {entry.path for entry in manifest.objects}
+    tops = sorted({PurePosixPath(path).parts[0] for path in paths if "/" in path})
+    if strays := [key for top in tops for key in await store.keys(top) if key not in paths]:
+        raise Mismatch(
+            f"The result in {where} has files that were not signed.",
+            [Problem((key,), "The manifest does not list it.") for key in strays],
+            "Move them away.",
+        )
+
+
+async def faults_of(
+    read: ReadKey, entries: Sequence[TableObject], *, sealed: bool = False
+) -> dict[str, str]:
+    """By path, in order, for the files that differ from their entries."""
+    found: dict[str, str | None] = dict.fromkeys(entry.path for entry in entries)
+    waiting = iter(entries)
 
     async def check() -> None:
         for entry in waiting:
-            found[entry.path] = await fault_of(read, entry)
+            found[entry.path] = await (stored_fault if sealed else fault_of)(read, entry)
 
     async with task_group() as group:
         for _ in range(_FILES_AT_ONCE):
             group.start_soon(check)
-    if problems := [Problem((path,), detail) for path, detail in found.items() if detail]:
-        # A service's own store holds the objects encrypted, or under other keys.
-        fix = "Fetch it with `offtake jobs download`." if manifest.hmac else "Run the job again."
-        raise Mismatch(where, problems, fix)
-    return manifest
+    return {path: fault for path, fault in found.items() if fault}
+
+
+async def stored_fault(read: ReadKey, blob: Blob) -> str | None:
+    """The check of a file that may be encrypted, for one who cannot decrypt it."""
+    digest = StreamDigest()
+    try:
+        async with aclosing(read(blob.path)) as pieces:
+            async for piece in pieces:
+                await digest.update(piece)
+    except NotFound:
+        return "It is missing."
+    return None if digest.sha256 == blob.stored_sha256 else "Its SHA-256 differs."
 
 
 def _totals(manifest: Manifest) -> str | None:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from offtake.connectors.registry import parse_connection
 from offtake.destinations.location import Location
+from offtake.destinations.proof import Pem, Sign
 from offtake.engine.runner import OnProgress
 from offtake.engine.watch import watching
 from offtake.library import Engine
@@ -88,6 +89,7 @@ def run(
     ordered: bool = False,
     consistency: Consistency | None = None,
     deadline: float | None = None,
+    sign: Pem | Sign | None = None,
     on_progress: OnProgress | None = None,
 ) -> Manifest:
     """Write a result to a folder or `s3://bucket/prefix`, whole or not at all.
@@ -117,7 +119,7 @@ def run(
         )
 
     limits, watch = local_limits(deadline), watching(on_progress)
-    manifest, _ = wait_for(partial(run_local, load, limits, os.fspath(out), watch=watch))
+    manifest, _ = wait_for(partial(run_local, load, limits, os.fspath(out), sign=sign, watch=watch))
     return manifest
 
 
@@ -128,6 +130,7 @@ def run_sync(
     full: bool = False,
     accept_drift: bool = False,
     tables: Sequence[str] = (),
+    sign: Pem | Sign | None = None,
     on_progress: OnProgress | None = None,
 ) -> "list[SyncManifest]":
     """Land the new rows of a source file, or of a folder of them. Gives a manifest for each."""
@@ -136,6 +139,7 @@ def run_sync(
         "full": full,
         "accept_drift": accept_drift,
         "tables": tables,
+        "sign": sign,
         "watch": watching(on_progress),
     }
     work = partial(sync_all, os.fspath(sources), os.fspath(out), **options)

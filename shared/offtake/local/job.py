@@ -12,6 +12,7 @@ from offtake.connectors.registry import parse_connection
 from offtake.destinations.claim import OnWait
 from offtake.destinations.direct import DirectSink
 from offtake.destinations.location import open_destination
+from offtake.destinations.proof import Pem, Sign, users_signer
 from offtake.engine.deadline import Deadline
 from offtake.engine.watch import Watch, unwatched
 from offtake.library import Engine
@@ -160,6 +161,7 @@ async def run_local(
     limits: Limits,
     out: str | None,
     *,
+    sign: Pem | Sign | None = None,
     on_wait: OnWait = lambda text: None,
     watch: Watch = unwatched,
 ) -> tuple[Manifest, bytes | None]:
@@ -169,7 +171,8 @@ async def run_local(
     async with AsyncExitStack() as stack:
         with deadline.enforced():
             # First, so that what a stopped run left there is mended even if the source is down.
-            opening = open_destination(DEFAULT_OUT if out is None else out, on_wait)
+            where = DEFAULT_OUT if out is None else out
+            opening = open_destination(where, on_wait, sign=users_signer(sign))
             place = await stack.enter_async_context(opening)
             job = await load(limits)
             direct = job.request.mode == "direct"
@@ -177,6 +180,11 @@ async def run_local(
                 raise InvalidInput(
                     "A direct result goes to stdout, so --out has no use.",
                     fix="Redirect stdout to a file, or leave out --direct and `mode: direct`.",
+                )
+            if direct and sign is not None:
+                raise InvalidInput(
+                    "A direct result has no manifest to sign.",
+                    fix="Leave out --sign, or else --direct and `mode: direct`.",
                 )
             if direct:
                 job.request.check_direct()

@@ -8,6 +8,7 @@ from pkgutil import resolve_name
 
 from offtake.destinations.bronze import Lake
 from offtake.destinations.location import check_out
+from offtake.destinations.proof import Pem, Sign, users_signer
 from offtake.engine.watch import Watch
 from offtake.library import Engine
 from offtake.local.inputs import local_path
@@ -32,16 +33,23 @@ async def engine_for(declared: Declared) -> Engine:
 
 
 @asynccontextmanager
-async def open_lake(out: str) -> AsyncIterator[Lake]:
+async def open_lake(out: str, sign: Pem | Sign | None = None) -> AsyncIterator[Lake]:
     check_out(out)
     text = os.environ.get("OFFTAKE_KEYS")
     keys = resolve_name("offtake.keys:Keyring").parse(text) if text else None
     async with open_store(out) as store:
-        yield Lake(store, keys)
+        yield Lake(store, keys, users_signer(sign))
 
 
 async def sync_all(
-    path: str, out: str, *, full: bool, accept_drift: bool, tables: Sequence[str], watch: Watch
+    path: str,
+    out: str,
+    *,
+    full: bool,
+    accept_drift: bool,
+    tables: Sequence[str],
+    sign: Pem | Sign | None,
+    watch: Watch,
 ) -> list[SyncManifest]:
     """One that fails does not stop the others. The first error is raised when all have run."""
     loaded = loaded_from(path, secrets=True)
@@ -51,7 +59,7 @@ async def sync_all(
     for finding in loaded.findings:
         warnings.warn(str(finding), stacklevel=1)
     manifests, errors = [], {}
-    async with open_lake(out) as lake:
+    async with open_lake(out, sign) as lake:
         async for name, outcome in sync_each(
             sources,
             engine_for,

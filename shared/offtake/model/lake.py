@@ -105,6 +105,8 @@ class SyncManifest(Manifest):
     sync_id: str
     source: str
     number: int
+    previous: str | None = None  # SHA-256 of the manifest before it, as stored
+    signed: bool | None = None  # so that the next manifest's `previous` shows a removed signature
     tables: tuple[TableState, ...]
     drift: tuple[Drift, ...] = ()
     # The tables that last landed through a model. Left out where `tables` shows no model.

@@ -7,6 +7,9 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 
 MANIFEST = "manifest.json"
+# What a manifest's name gains to be its signature's.
+SIGNED = ".sig"
+SIGNATURE = MANIFEST + SIGNED
 CHECKSUMS = "SHA256SUMS"
 DOCUMENT = "result.json"
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from offtake.destinations.bronze import Lake, SyncTarget
 from offtake.destinations.location import check_out
+from offtake.destinations.proof import Pem, Sign, signer
 from offtake.engine.connections import Connections
 from offtake.engine.core import Core
 from offtake.engine.deadline import Deadline, clean_up
@@ -72,6 +73,7 @@ async def sync_source(
     full: bool,
     accept_drift: bool,
     tables: Sequence[str],
+    sign: Pem | Sign | None,
     watch: Watch,
 ) -> SyncManifest:
     """For a program's own engine. Nothing comes from the environment, or from a file."""
@@ -89,7 +91,8 @@ async def sync_source(
     check_out(out)
     request = SyncRequest(source=source, full=full, accept_drift=accept_drift, tables=tuple(tables))
     async with open_store(out) as store:
-        return (await sync_one(core, Lake(store, keys), tenant, request, watch)).manifest
+        lake = Lake(store, keys, signer(sign))
+        return (await sync_one(core, lake, tenant, request, watch)).manifest
 
 
 async def sync_one(

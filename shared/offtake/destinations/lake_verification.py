@@ -1,0 +1,204 @@
+"""Checking a lake: each source's chain of manifests, their signatures, and the tables' folders.
+
+    1 <- 2    3 <- 4 <- [5] <- [6]        <- names the digest of     [ ] signed
+
+Here the proof reaches back to 3: the signature of 5 holds 4 and 3 as they were when it was made.
+Unsigned syncs are taken only at the start. Anyone can add one at the end, and the next signed sync
+would name it without knowing whose it is.
+"""
+
+import hashlib
+import re
+from collections import defaultdict
+from collections.abc import AsyncGenerator, Iterable
+from contextlib import aclosing
+from pathlib import PurePosixPath
+from typing import TYPE_CHECKING
+
+from offtake.destinations.bronze import staged_signature
+from offtake.destinations.proof import signature_fault
+from offtake.destinations.verification import Mismatch, faults_of
+from offtake.model.base import Model
+from offtake.model.errors import Corrupt, NotFound, Problem
+from offtake.model.lake import SyncManifest
+from offtake.model.paths import SIGNED
+from offtake.sources.model import BOOKKEEPING
+from offtake.store.manifests import parse_manifest, read_record
+from offtake.store.port import Store
+
+if TYPE_CHECKING:
+    from offtake.signatures import PublicKeys
+
+_MANIFEST = re.compile(rf"(.+/{BOOKKEEPING}/[^/]+)/manifests/([0-9]{{12}})\.json")
+_MAX_LISTED = 100
+_FIX = (
+    "Restore those files from a copy. If a sync is the signer's own, and only its signature is"
+    " missing or by an old key, `offtake keys sign` signs its manifest."
+)
+
+
+class VerifiedSource(Model):
+    source: str
+    folder: str
+    syncs: int
+    file_count: int
+    row_count: int
+    # Of the newest manifest, and so of the whole chain. Removing the newest syncs changes it.
+    digest: str
+    last_sync_at: str
+    published: bool  # False while the newest sync's files have yet to move into their folders
+    # With a key: the first sync that is signed, and the first that a signature holds unchanged.
+    signed_from: int | None = None
+    proved_from: int | None = None
+
+
+class VerifiedLake(Model):
+    sources: tuple[VerifiedSource, ...]
+
+
+async def verify_sources(store: Store, where: str, keys: "PublicKeys | None") -> VerifiedLake:
+    """It has no sources if the store holds no lake. Writes nothing, and can run beside a sync."""
+    listed = await store.keys("")
+    numbers = defaultdict[str, set[int]](set)
+    for found in filter(None, map(_MANIFEST.fullmatch, listed)):
+        numbers[found[1]].add(int(found[2]))
+    check = _LakeCheck(store, keys, set(listed))
+    sources = [await check.source(root, numbers[root]) for root in sorted(numbers)]
+    if numbers:
+        check.strays(listed)
+    if problems := check.problems:
+        more = len(problems) - _MAX_LISTED
+        rest = [Problem((), f"And {more:,} more.")] if more > 0 else []
+        message = f"The lake in {where} does not match its manifests."
+        raise Mismatch(message, [*problems[:_MAX_LISTED], *rest], _FIX)
+    return VerifiedLake(sources=tuple(filter(None, sources)))
+
+
+class _LakeCheck:
+    def __init__(self, store: Store, keys: "PublicKeys | None", listed: set[str]) -> None:
+        self.problems: list[Problem] = []
+        self._store = store
+        self._keys = keys
+        self._listed = listed
+        self._named: set[str] = set()
+        self._tables: set[str] = set()  # their folders
+
+    async def source(self, root: str, numbers: set[int]) -> VerifiedSource | None:
+        folder, _, name = root.rpartition(f"/{BOOKKEEPING}/")
+        last, digest, files, rows = None, "", 0, 0
+        chain_start, signed_from, proved_from = 1, None, None
+        async for number, key, data in self._manifests(root, numbers):
+            manifest = self._parsed(key, data, folder, name, number)
+            if manifest is None:
+                continue
+            if manifest.previous is None:
+                chain_start = number
+            elif last and last.number == number - 1 and manifest.previous != digest:
+                self._add(key, f"Manifest {last.number} is not the one that this names before it.")
+            last, digest = manifest, hashlib.sha256(data).hexdigest()
+            if self._keys:
+                signature = await self._signature(key, staged_signature(root, manifest))
+                if signed_from is None and (signature is not None or manifest.signed):
+                    signed_from, proved_from = number, chain_start
+                if signed_from and (fault := signature_fault(self._keys, data, signature)):
+                    self._add(key + SIGNED, fault)
+            # Only the newest can be waiting to be published: the next sync finishes that first.
+            await self._files(manifest, folder, staged_too=number >= max(numbers))
+            files, rows = files + len(manifest.files), rows + manifest.row_count
+        if last is None:
+            return None
+        if self._keys and signed_from is None:
+            self._add(root, "None of this source's syncs is signed.")
+        return VerifiedSource(
+            source=name,
+            folder=folder,
+            syncs=last.number,
+            file_count=files,
+            row_count=rows,
+            digest=digest,
+            last_sync_at=f"{last.completed_at:%Y-%m-%dT%H:%M:%SZ}",
+            published=all(entry.path in self._listed for entry in last.files),
+            signed_from=signed_from,
+            proved_from=proved_from,
+        )
+
+    def strays(self, listed: Iterable[str]) -> None:
+        """Readers take a table's folder by a glob, and so would take these for rows."""
+        for key in listed:
+            if key not in self._named:
+                folders = map(str, PurePosixPath(key).parents)
+                if "/sync_id=" in key or not self._tables.isdisjoint(folders):
+                    self._add(key, "No manifest lists it.")
+
+    async def _manifests(
+        self, root: str, numbers: set[int]
+    ) -> AsyncGenerator[tuple[int, str, bytes]]:
+        """Those that were listed, and any that a sync has added since."""
+
+        def key(number: int) -> str:
+            return f"{root}/manifests/{number:012}.json"
+
+        wanted = 1
+        for number in sorted(numbers):
+            if (data := await read_record(self._store.read, key(number))) is not None:
+                if number > wanted:
+                    rest = f", as are those up to {number - 1:,}" if number > wanted + 1 else ""
+                    self._add(key(wanted), f"It is missing{rest}.")
+                wanted = number + 1
+                yield number, key(number), data
+        while (data := await read_record(self._store.read, key(wanted))) is not None:
+            yield wanted, key(wanted), data
+            wanted += 1
+
+    def _parsed(
+        self, key: str, data: bytes, folder: str, source: str, number: int
+    ) -> SyncManifest | None:
+        try:
+            manifest = parse_manifest(data, "It", SyncManifest).manifest
+        except Corrupt as error:
+            self._add(key, error.message)
+            return None
+        if (manifest.source, manifest.number) != (source, number):
+            self._add(key, f"It is manifest {manifest.number} of {manifest.source}.")
+            return None
+        paths = [staged_signature(folder, manifest), *(entry.path for entry in manifest.files)]
+        if not all(_is_under(folder, path) for path in paths):
+            self._add(key, "Its files are not under its own folder. Give the lake's top folder.")
+            return None
+        return manifest
+
+    async def _signature(self, key: str, staged: str) -> bytes | None:
+        for place in (key + SIGNED, staged, key + SIGNED):  # it may move as we look
+            if (signature := await read_record(self._store.read, place)) is not None:
+                return signature
+        return None
+
+    async def _files(self, manifest: SyncManifest, folder: str, *, staged_too: bool) -> None:
+        staged = {entry.path: entry.key or "" for entry in manifest.files}
+        outputs = [*(state.output for state in manifest.tables), *(e.table for e in manifest.files)]
+        self._named.update(staged)
+        self._tables.update(f"{folder}/{output}" for output in outputs)
+
+        async def read(path: str) -> AsyncGenerator[bytes]:
+            waiting = staged_too and _is_under(folder, staged[path])
+            for key in (path, staged[path], path) if waiting else (path,):
+                try:
+                    async with aclosing(self._store.read(key)) as pieces:
+                        async for piece in pieces:
+                            yield piece
+                    return
+                except NotFound:
+                    continue
+            raise NotFound(path)
+
+        faults = await faults_of(read, manifest.files, sealed=bool(manifest.encrypted))
+        for path, fault in faults.items():
+            self._add(path, fault)
+
+    def _add(self, key: str, detail: str) -> None:
+        self.problems.append(Problem((key,), detail))
+
+
+def _is_under(folder: str, path: str) -> bool:
+    plain = not ({"", ".", ".."} & set(path.split("/")) or {"\\", "\0"} & set(path))
+    return plain and path.startswith(f"{folder}/")

@@ -1,0 +1,43 @@
+"""Signing a manifest and checking its signature, for results and lakes alike."""
+
+import os
+from collections.abc import Callable, Sequence
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING
+
+# Most runs sign nothing, and cryptography is slow to import.
+if TYPE_CHECKING:
+    from offtake.signatures import PublicKeys
+
+# From a manifest's exact bytes to their raw Ed25519 signature.
+Sign = Callable[[bytes], bytes]
+# The path of a PEM file, or its text.
+Pem = str | os.PathLike[str]
+
+
+def signer(key: Pem | Sign | None) -> Sign | None:
+    if key is None or callable(key):
+        return key
+    sign: Sign = resolve_name("offtake.signatures:SigningKey").load(key)
+    return sign
+
+
+def users_signer(key: Pem | Sign | None) -> Sign | None:
+    """For the commands and the blocking calls, which follow the environment."""
+    return signer((os.environ.get("OFFTAKE_SIGNING_KEY") or None) if key is None else key)
+
+
+def public_keys(key: Pem | Sequence[Pem] | None) -> "PublicKeys | None":
+    if key is None:
+        return None
+    given = [key] if isinstance(key, str | os.PathLike) else key
+    keys: PublicKeys = resolve_name("offtake.signatures:PublicKeys").load(*given)
+    return keys
+
+
+def signature_fault(keys: "PublicKeys", manifest: bytes, signature: bytes | None) -> str | None:
+    if signature is None:
+        return "It is missing."
+    if keys.verifies(manifest, signature):
+        return None
+    return "It is not this key's signature of the manifest."
