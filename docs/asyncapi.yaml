@@ -575,6 +575,35 @@ components:
             minLength: 1
           title: Types
           type: object
+        masks:
+          default: {}
+          description: 'connection -> table -> field -> drop, redact, hash or {keepLast: 4}'
+          patternProperties:
+            ^[^\x00]*$:
+              patternProperties:
+                ^[^\x00]*$:
+                  patternProperties:
+                    ^[^\x00]*$:
+                      anyOf:
+                      - enum:
+                        - drop
+                        - redact
+                        - hash
+                        type: string
+                      - $ref: '#/components/schemas/KeepLast'
+                  propertyNames:
+                    maxLength: 1000
+                    minLength: 1
+                  type: object
+              propertyNames:
+                maxLength: 1000
+                minLength: 1
+              type: object
+          propertyNames:
+            maxLength: 1000
+            minLength: 1
+          title: Masks
+          type: object
       title: DataRequest
       type: object
     DeadLetter:
@@ -719,6 +748,7 @@ components:
           - field_not_found
           - invalid_filter
           - invalid_query
+          - invalid_mask
           - limit_exceeded
           - consistency_unavailable
           title: Type
@@ -1006,6 +1036,18 @@ components:
       required:
       - dataRequest
       title: JobRequest
+      type: object
+    KeepLast:
+      additionalProperties: false
+      properties:
+        keepLast:
+          maximum: 1000
+          minimum: 1
+          title: Keeplast
+          type: integer
+      required:
+      - keepLast
+      title: KeepLast
       type: object
     Mark:
       title: Mark

@@ -22,6 +22,7 @@ class Arguments:
     query: str | None
     fields: Sequence[str] | None
     types: Sequence[str] | None
+    masks: Sequence[str] | None
     options: Sequence[str] | None
 
     @property
@@ -41,7 +42,7 @@ class Arguments:
             )
         if self.chooses:
             raise InvalidInput(
-                "--table, --all, --query, --fields and the like go with --from.",
+                "--table, --all, --query, --fields, --mask and the like go with --from.",
                 fix="A job file has them in dataRequest and in its connections.",
             )
         return await job_of_file(self.file, limits)
@@ -60,11 +61,24 @@ class Arguments:
         schemas += (EVERY,) * self.all
         if exclude and not (schemas or any(map(schema_asked, tables))):
             raise InvalidInput("--exclude goes with --all or --schema.", fix="Add one of them.")
-        return JobChoice(tables, schemas, exclude, self.query, fields, types=_types(self.types))
+        types, masks = _types(self.types), _masks(self.masks)
+        return JobChoice(tables, schemas, exclude, self.query, fields, types=types, masks=masks)
 
 
 def _empty(flags: str) -> InvalidInput:
     return InvalidInput(f"{flags} cannot be empty.", fix="Is a shell variable unset?")
+
+
+def _masks(flags: Sequence[str] | None) -> dict[str, str]:
+    masks: dict[str, str] = {}
+    for flag in flags or ():
+        field, _, rule = flag.replace("=keepLast=", "=keepLast:").rpartition("=")
+        if not field or masks.setdefault(field, rule) != rule:
+            raise InvalidInput(
+                "--mask takes FIELD=RULE, once for each field.",
+                fix="For example: --mask email=hash --mask card=keepLast:4",
+            )
+    return masks
 
 
 def _types(flags: Sequence[str] | None) -> dict[str, str]:

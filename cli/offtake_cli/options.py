@@ -70,6 +70,14 @@ Types = Annotated[
         help="Give a field as TEXT, BIGINT, DECIMAL(12,2), DATE or the like. Repeatable.",
     ),
 ]
+Masks = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--mask",
+        metavar="FIELD=RULE",
+        help="Mask a field: drop, redact, hash or keepLast:4. Repeatable.",
+    ),
+]
 FileOptions = Annotated[
     list[str] | None,
     typer.Option(
@@ -100,7 +108,7 @@ Full = Annotated[
 ]
 AcceptDrift = Annotated[
     bool,
-    typer.Option("--accept-drift", help="Accept a new shape, a removed model or a move."),
+    typer.Option("--accept-drift", help="Accept a new shape, a removed model or mask, or a move."),
 ]
 
 

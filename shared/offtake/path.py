@@ -18,6 +18,8 @@ async def encode(step: Step, read: Read, emit: Emit) -> Reading:
 
 
 async def transformed(step: Step, read: Read, take: Take) -> Reading:
+    if step.masks:
+        read = partial(resolve_name("offtake.transforms.mask:masked"), step, read)
     if not step.types:
         return await read(take)
     retyped = resolve_name("offtake.transforms.retype:retyped")

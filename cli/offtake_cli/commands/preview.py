@@ -39,6 +39,7 @@ def preview(
     query: options.Query = None,
     fields: options.Fields = None,
     types: options.Types = None,
+    masks: options.Masks = None,
     file_options: options.FileOptions = None,
     limit: Annotated[
         int, typer.Option(metavar="ROWS", min=1, max=100_000, help="Rows of each table.")
@@ -51,7 +52,7 @@ def preview(
     from offtake_cli.arguments import Arguments
 
     given = Arguments(
-        path, source, tables, all_, schemas, exclude, query, fields, types, file_options
+        path, source, tables, all_, schemas, exclude, query, fields, types, masks, file_options
     )
     if path and _holds_sources(path):
         if source is not None or given.chooses or ordered:

@@ -37,6 +37,7 @@ def run(
     query: options.Query = None,
     fields: options.Fields = None,
     types: options.Types = None,
+    masks: options.Masks = None,
     file_options: options.FileOptions = None,
     format_: options.Format = None,
     compression: options.Compression = None,
@@ -68,7 +69,7 @@ def run(
 
     started = time.monotonic()
     given = Arguments(
-        job_file, source, tables, all_, schemas, exclude, query, fields, types, file_options
+        job_file, source, tables, all_, schemas, exclude, query, fields, types, masks, file_options
     )
     keys: dict[str, object] = {"format": format_, "compression": compression, "ordered": ordered}
     keys |= {"consistency": consistency, "mode": direct and "direct"}

@@ -79,7 +79,7 @@ class Connections:
             raise InvalidInput(
                 "A connection's configName and type cannot change.", fix="Create a new connection."
             )
-        if current.redirects_secrets(updated):
+        if current.redirects_secrets(updated.model_copy(update={"masks": current.masks})):
             _require_secrets_again(updated, changes)
         if vet:
             await vet(updated)

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 
 from offtake.engine.connections import Connections
 from offtake.engine.discovery import Discovery
+from offtake.engine.discretion import discreetly
+from offtake.engine.masks import all_masks, needs_sample
 from offtake.engine.resolve import Resolution
 from offtake.engine.shape import limit_failures, shape_failures
 from offtake.engine.tasks import task_group
@@ -71,23 +73,26 @@ async def examine(
                 queries[key] = await schemas.describe(tenant, stored.connection, key, sql)
             except InvalidQuery as error:
                 refused[key] = error
+        bound, masks = stored.connection.masks, data.masks.get(name, {})
         if name not in data.mapped_fields and not any(each.unknown for each in refused.values()):
             schema: Schema = Schema(tables=())
         else:
-            # A cached schema would leave a new table out of `*` in silence.
-            cached = None if data.chooses_tables(name) else await schemas.cached(tenant, stored)
+            # A cached schema would leave a new table out of `*`, or unmasked, in silence.
+            may_be_old = not (data.chooses_tables(name) or bound or masks)
+            cached = await schemas.cached(tenant, stored) if may_be_old else None
             if cached and not refused:
                 resolution = Resolution(request, name, cached, queries, limits)
                 if not resolution.failures:
                     return resolution
-            schema = await schemas.fresh(tenant, stored)
+            with discreetly(all_masks(masks)):
+                schema = await schemas.fresh(tenant, stored, sample=needs_sample(bound, masks))
         for key, refusal in refused.items():
             detail = refusal.message + nearest_name(refusal, schema)
             verdict.failures.add(
                 Failure(type="invalid_query", config_name=name, table=key, detail=detail)
             )
-            verdict.quote = verdict.quote or refusal.quote
-        return Resolution(request, name, schema, queries, limits)
+            verdict.quote = verdict.quote or (None if masks else refusal.quote)
+        return Resolution(request, name, schema, queries, limits, bound)
 
     async def visit(name: str) -> None:
         try:

@@ -4,11 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from offtake.engine.choice import choose, exclusion_of, is_in
+from offtake.engine.masks import FieldUses, MaskPolicy
 from offtake.engine.shape import conditions_of, over_limit
 from offtake.model.failure import Failure, FailureType
 from offtake.model.filter import Condition, InvalidFilter, predicates
 from offtake.model.job import ALL_FIELDS, JobRequest, TypeWord
 from offtake.model.limits import Limits
+from offtake.model.masks import FieldRules, masked_table
 from offtake.model.names import EVERY, MAX_HINTS, schema_asked, suggest
 from offtake.model.paths import object_paths
 from offtake.model.plan import Step
@@ -19,6 +21,7 @@ class Resolution:
     """The steps for one connection, by table name, and whatever stands in their way.
 
     `queries` has the table that each of the job's queries gives, less those that gave none.
+    `bound` are the connection's masks.
     """
 
     def __init__(
@@ -28,6 +31,7 @@ class Resolution:
         schema: Schema,
         queries: Mapping[str, Table],
         limits: Limits,
+        bound: Mapping[str, FieldRules] | None = None,
     ) -> None:
         self._request = request
         self._data = request.data_request
@@ -49,6 +53,11 @@ class Resolution:
         filters = self._keys_by_table(self._data.filters.get(name, {}), "invalid_filter")
         types = self._keys_by_table(self._data.types.get(name, {}), "table_not_found")
         self._check_shared_types()
+        masks = self._data.masks.get(name, {})
+        self._keys_by_table((key for key in masks if not schema_asked(key)), "table_not_found")
+        self._policy = MaskPolicy(name, schema, bound, masks, self._sql)
+        self._policy.check_shared([table for table, _ in self._tables.values()])
+        self.failures += self._policy.failures
         names = dict.fromkeys(self._data.config_names, ()) | {name: self._tables.keys()}
         paths = object_paths(names, request.encoding.ending)
         for spelling in sorted(self._tables):
@@ -143,8 +152,12 @@ class Resolution:
         conditions = self._conditions(spelling, table, filters)
         fields = self._fields(spelling, table, set(self._mapped.get(key, [ALL_FIELDS])))
         types = self._types(spelling, table, fields, typed)
+        order = table.primary_key if self._request.ordered else ()
+        uses = FieldUses(fields, [*types], [each.field for each in conditions], order)
+        masks, failures = self._policy.of(spelling, table, uses)
+        self.failures += failures
         encoding = self._request.encoding
-        decoded = table.binary_fields if encoding.is_typed else ()
+        decoded = masked_table(table, masks).binary_fields if encoding.is_typed else ()
         return Step(
             config_name=self._name,
             table=spelling,
@@ -158,6 +171,8 @@ class Resolution:
             estimated_rows=None if conditions else table.estimated_rows,
             binary=tuple(name for name in decoded if name not in types),
             types=types,
+            masks=tuple(masks),
+            discreet=not self._policy.is_empty,
             encoding=encoding,
         )
 

@@ -51,6 +51,13 @@ def shape_failures(request: DataRequest) -> Iterator[Failure]:
             if not _may_be_read(table, mapped):
                 detail = "This table is in types but not in mappedFields." + suggest(table, mapped)
                 yield Failure(type="table_not_found", config_name=name, table=table, detail=detail)
+    for name, masked in request.masks.items():
+        mapped = request.tables_of(name)
+        for table in masked:
+            if not (_may_be_read(table, mapped) or (mapped and schema_asked(table))):
+                hint = suggest(table, mapped) if mapped else suggest(name, request.config_names)
+                detail = f"This table is in masks but not in mappedFields.{hint}"
+                yield Failure(type="table_not_found", config_name=name, table=table, detail=detail)
     for name, patterns in request.exclude.items():
         if patterns and not request.chooses_tables(name):
             detail = 'exclude goes with "*" in this connection\'s mappedFields.'

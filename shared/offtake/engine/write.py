@@ -28,6 +28,7 @@ class DigestWriter(StreamDigest):
             compression=step.encoding.compression,
             types=reading.types,
             consistency=step.consistency,
+            masks=reading.masks,
             size_bytes=self.size_bytes,
             sha256=self.sha256,
         )

@@ -52,6 +52,7 @@ def read(
     fields: Sequence[str] = (),
     filters: Mapping[str, Mapping[str, Sequence[object]]] | None = None,
     types: Mapping[str, str] | None = None,
+    masks: Mapping[str, object] | None = None,
     ordered: bool = False,
 ) -> "pyarrow.RecordBatchReader":
     """One table, or one query's result, as an Arrow stream that can be read once."""
@@ -61,6 +62,7 @@ def read(
         fields=_listed(fields),
         filters=filters or {},
         types=types or {},
+        masks=masks or {},
     )
 
     async def start() -> tuple[Engine, AsyncGenerator[Any, None]]:
@@ -84,6 +86,7 @@ def run(
     fields: Sequence[str] = (),
     filters: Mapping[str, Mapping[str, Sequence[object]]] | None = None,
     types: Mapping[str, str] | None = None,
+    masks: Mapping[str, object] | None = None,
     format: Format | None = None,  # noqa: A002 - as the job's key and the flag
     compression: Compression | None = None,
     ordered: bool = False,
@@ -106,6 +109,7 @@ def run(
         fields=_listed(fields),
         filters=filters or {},
         types=types or {},
+        masks=masks or {},
     )
 
     async def load(limits: Limits) -> LocalJob:

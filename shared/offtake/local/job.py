@@ -37,7 +37,10 @@ _MAX_LISTED = 30
 
 @dataclass(frozen=True)
 class JobChoice:
-    """What to read of one source. `fields`, `filters` and `types` are for each of its tables."""
+    """What to read of one source. `fields`, `filters` and `types` are for each of its tables.
+
+    Each of `masks` is for the tables that have its field.
+    """
 
     tables: Sequence[str] = ()
     schemas: Sequence[str] = ()
@@ -46,6 +49,7 @@ class JobChoice:
     fields: Sequence[str] = ()
     filters: Mapping[str, Any] = field(default_factory=dict)
     types: Mapping[str, str] = field(default_factory=dict)
+    masks: Mapping[str, object] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -131,6 +135,8 @@ async def job_of_source(connection: Connection, wanted: JobChoice, limits: Limit
     for key, setting in (settings | {"types": wanted.types}).items():
         if setting:
             data[key] = {name: dict.fromkeys(tables, setting)}
+    if wanted.masks:
+        data["masks"] = {name: {tables[0] if len(tables) == 1 else EVERY: wanted.masks}}
     return LocalJob(engine, JobRequest.parse({"dataRequest": data}, "job"))
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from operator import not_
 from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
@@ -21,6 +22,7 @@ from pydantic_core import to_jsonable_python
 
 from offtake.model.base import Model
 from offtake.model.errors import Cause, InvalidInput
+from offtake.model.masks import FieldRules, MaskedName
 from offtake.model.names import suggest
 from offtake.model.report import ErrorInfo
 from offtake.model.traits import Traits
@@ -76,6 +78,11 @@ class Connection(Model):
 
     config_name: ConfigName
     type: str
+    masks: dict[MaskedName, FieldRules] | None = Field(
+        None,
+        description="table -> field -> rule. They bind every job and source that uses it.",
+        exclude_if=not_,
+    )
 
     def reveal(self) -> dict[str, Any]:
         """The whole document, secrets included, for sealing or for merging an update into."""
@@ -95,7 +102,7 @@ class Connection(Model):
 
     def sync_traits(self, relation: str) -> Traits:
         """Unless a type says otherwise, any key that is not a secret may lead to other rows."""
-        keys = _visible(self.model_dump(exclude={"config_name", "type"}, by_alias=False))
+        keys = _visible(self.model_dump(exclude={"config_name", "type", "masks"}, by_alias=False))
         database = keys.pop("database_name") if isinstance(keys.get("database_name"), str) else None
         return Traits(keys, database)
 

@@ -11,6 +11,7 @@ FailureType = Literal[
     "field_not_found",
     "invalid_filter",
     "invalid_query",
+    "invalid_mask",
     "limit_exceeded",
     "consistency_unavailable",
 ]

@@ -4,6 +4,7 @@ import json
 import math
 from datetime import date, time
 from decimal import Decimal
+from operator import not_
 from typing import Annotated, Any, Literal, Self
 from uuid import UUID
 
@@ -24,6 +25,7 @@ from offtake.model.consistency import Consistency
 from offtake.model.encoding import Compression, Encoding, Format
 from offtake.model.errors import InvalidInput
 from offtake.model.limits import MAX_METADATA_BYTES, Overrides
+from offtake.model.masks import FieldRules
 from offtake.model.names import schema_asked
 from offtake.model.schema import Kind
 from offtake.model.type_words import declared_field
@@ -137,6 +139,11 @@ class DataRequest(Model):
     types: dict[Name, dict[Name, dict[Name, TypeWord]]] = Field(
         default={},
         description="connection -> table -> field -> type, such as TEXT or DECIMAL(12,2)",
+    )
+    masks: dict[Name, dict[Name, FieldRules]] = Field(
+        default={},
+        description="connection -> table -> field -> drop, redact, hash or {keepLast: 4}",
+        exclude_if=not_,
     )
 
     @model_validator(mode="after")

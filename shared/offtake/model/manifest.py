@@ -3,9 +3,10 @@
 import hashlib
 from collections.abc import Iterable
 from datetime import datetime
+from operator import not_
 from typing import Literal, Self
 
-from pydantic import AwareDatetime
+from pydantic import AwareDatetime, Field
 
 from offtake.model.base import Model
 from offtake.model.consistency import Consistency
@@ -26,6 +27,7 @@ class Reading(Model):
     skipped: int | None = None  # fetches that the connection's own rules left out, if any
     types: tuple[NamedType, ...] | None = None
     shared: bool | None = None  # whether it was read under its job's snapshot
+    masks: dict[str, str] | None = Field(None, exclude_if=not_)
 
     def typed(self, fields: Iterable[NamedType], warnings: Iterable[str] = ()) -> Self:
         """With what the format learnt by writing it."""
@@ -54,6 +56,7 @@ class TableObject(Blob):
     compression: Compression | None = None
     types: tuple[NamedType, ...] | None = None
     consistency: Consistency | None = None  # None also where the source promises no one moment
+    masks: dict[str, str] | None = None  # by field
 
     @property
     def encoding(self) -> Encoding:

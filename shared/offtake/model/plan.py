@@ -14,6 +14,7 @@ from offtake.model.encoding import Encoding
 from offtake.model.errors import ReadFailed
 from offtake.model.filter import Condition, Predicate, predicates
 from offtake.model.job import FilterValue, TypeWord
+from offtake.model.masks import Mask, MaskKey
 from offtake.model.schema import Field, NamedType, Table, Unshown
 
 
@@ -46,6 +47,13 @@ class Step(Model):
     # Fields that the reader will decode from base64, so that text in them must be encoded too.
     binary: tuple[str, ...] = ()
     types: Mapping[str, TypeWord] = {}
+    # In the order to apply them. They come before `types`.
+    masks: tuple[Mask, ...] = pydantic.Field((), exclude_if=not_)
+    # Where they need a key. Only its id travels, and `Core.keyed` puts the key back.
+    mask_key_id: str | None = pydantic.Field(None, exclude_if=not_)
+    mask_key: Unshown[MaskKey | None] = None
+    # Whether any table beside it has masks, so that no request or reply of the source is shown.
+    discreet: bool = pydantic.Field(False, exclude_if=not_)
     encoding: Encoding = Encoding()
     # Of the files in its folder of a lake, where a type only widens. None for a file on its own.
     earlier_types: tuple[NamedType, ...] | None = None

@@ -114,6 +114,11 @@ class Table(Model):
         return self._by_name.get(part.text.upper() if fold_upper and not part.quoted else part.text)
 
 
+class FieldOrigin(Model):
+    table: str
+    field: str | None = None  # None if it may be any
+
+
 class Coverage(Model):
     """What it takes to say whether a schema's tables are all of them, each row once."""
 
@@ -122,6 +127,9 @@ class Coverage(Model):
     ancestors: Mapping[str, tuple[str, ...]] = {}
     # With no fields. One is among a schema's tables only if no table of its namespace holds it.
     partitions: tuple[Table, ...] = ()
+    # For masks, by table: those that read some of the same files, and the fields that it copies.
+    overlaps: Mapping[str, tuple[str, ...]] = {}
+    copies: Mapping[str, Mapping[str, FieldOrigin]] = {}
     # True where a namespace is a database, so that "all" means only the connection's own.
     lists_other_databases: bool = False
     # True where there may be tables that this login is not even shown.
