@@ -49,6 +49,9 @@ class Settings(Environment, Timings, ReadSettings):
     land: str | None = Field(None, description="A folder or s3://… for syncs; else in the home.")
     secrets_dir: Path | None = Field(None, description="A folder with a file for each secretRef.")
     keys: SecretStr | None = Field(None, description="Master keys; else one is made in the home.")
+    mask_key: SecretStr | None = Field(
+        None, description="The key of masks, of 16 bytes or more. `run` and `sync` take it too."
+    )
     api_token: Annotated[SecretStr, AfterValidator(_token)] | None = Field(
         None, description="The API's bearer token; else one is made in the home."
     )
