@@ -29,6 +29,7 @@ from offtake.model.errors import (
 )
 from offtake.model.manifest import Reading
 from offtake.model.names import join_name
+from offtake.model.parts import Parts, TablePart, part_count
 from offtake.model.plan import Step
 from offtake.model.schema import Field, Kind, NamedType, Schema, Table, ValueType
 from offtake.model.traits import Traits
@@ -52,6 +53,7 @@ __all__ = [
     "LoginRefused",
     "NamedType",
     "Outlet",
+    "Parts",
     "PasswordWanted",
     "ReadFailed",
     "ReadInterrupted",
@@ -66,6 +68,7 @@ __all__ = [
     "SourceUnreachable",
     "Step",
     "Table",
+    "TablePart",
     "Text",
     "TlsFailed",
     "TooLarge",
@@ -77,6 +80,7 @@ __all__ = [
     "infer_fields",
     "join_name",
     "one_line",
+    "part_count",
     "reading",
     "secured",
     "select",

@@ -10,6 +10,7 @@ from offtake.model.connection import Connection
 from offtake.model.consistency import Consistency
 from offtake.model.limits import MIB
 from offtake.model.manifest import Manifest, Reading
+from offtake.model.parts import Parts, TablePart
 from offtake.model.plan import Step
 from offtake.model.schema import Schema, Snapshot, Table
 
@@ -70,6 +71,18 @@ class QueryConnector(Connector, Protocol):
 
     async def describe(self, name: str, sql: str) -> Table:
         """The query's result as a table, without running it. Raises InvalidQuery."""
+
+
+@runtime_checkable
+class SplitConnector(Connector, Protocol):
+    """Optional. It offers `parts`."""
+
+    async def split(self, step: Step, parts: Parts) -> Sequence[TablePart]:
+        """Cut the step's rows into at most `part_count` near equal parts, in the key's order.
+
+        `read` then gets each as `step.bounds`, in any process, and perhaps days later. A row that
+        is there throughout must be in exactly one. Fewer than two means that the table is one part.
+        """
 
 
 class Lane(Connector, Protocol):

@@ -4,8 +4,8 @@ from typing import Literal
 
 from offtake.model.errors import ReadInterrupted
 
-# `job`: all tables of a connection together. `table`: each table by itself.
-Consistency = Literal["job", "table"]
+# `job`: all tables of a connection together. `table`: each by itself. `part`: each part by itself.
+Consistency = Literal["job", "table", "part"]
 
 
 class SnapshotLost(ReadInterrupted):
@@ -15,3 +15,7 @@ class SnapshotLost(ReadInterrupted):
         super().__init__(
             message, fix="Try again, or let each table have its own moment: `consistency: table`."
         )
+
+
+class LaneLost(SnapshotLost):
+    """Only this session has ended. Others that joined its snapshot may hold it still."""

@@ -29,11 +29,13 @@ class Step(Model):
     query: str | None = pydantic.Field(None, repr=False)
     path: str
     part: int | None = None
+    # Which rows are this part's, as its connector's `split` wrote it. None for a whole table.
+    bounds: str | None = pydantic.Field(None, repr=False, exclude_if=not_)
     # None is every field that the table has when it is read.
     fields: tuple[str, ...] | None = None
     conditions: tuple[Condition, ...] = ()
     ordered: bool = False
-    # Alike for all of a connection's steps. None where the source promises no one moment.
+    # None where the source promises no one moment. If one has `job`, all of its connection's do.
     consistency: Consistency | None = None
     consistency_asked: bool = False  # so the job fails rather than settle for less
     # A preview's row count. The engine cuts the output; a connector uses it to ask for less.
@@ -63,6 +65,11 @@ class Step(Model):
     @property
     def label(self) -> str:
         return f"{self.config_name}.{self.table}"
+
+    @property
+    def cohort(self) -> str | None:
+        """Its table, if that table's parts share a snapshot that no other table does."""
+        return self.table if self.bounds and self.consistency == "table" else None
 
     def selected(self, table: Table) -> tuple[Field, ...]:
         """The fields to write, given the table as it is now."""

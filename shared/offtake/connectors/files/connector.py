@@ -1,7 +1,7 @@
 """The connectors of FILES, S3 and AZURE_BLOB, which differ only in the place they open."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Sequence, Set
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from functools import partial
 from pkgutil import resolve_name
@@ -29,6 +29,7 @@ from offtake.connectors.files.endings import (
 from offtake.connectors.files.fileset import FileSet
 from offtake.connectors.files.found import data_among, found_tables, is_bookkeeping
 from offtake.connectors.files.packed import members
+from offtake.connectors.files.parts import FileRun, runs
 from offtake.connectors.files.pattern import EVERY_PARTITION, PARTITION, Pattern
 from offtake.connectors.files.place import FileObject, Place
 from offtake.connectors.files.source import FileStream
@@ -44,6 +45,7 @@ from offtake.model.errors import (
     TooLarge,
 )
 from offtake.model.manifest import Reading
+from offtake.model.parts import Parts, TablePart
 from offtake.model.plan import Step
 from offtake.model.schema import Schema, Table
 
@@ -99,9 +101,24 @@ class FileSetConnector(ABC, Generic[C]):
                     tables.append(Table(name=name, relation=name, kind="files", sampled=True))
         return Schema(tables=tuple(tables))
 
+    async def split(self, step: Step, parts: Parts) -> Sequence[TablePart]:
+        async with self._open() as place:
+            table = await self._table(place, step.relation)
+            listing = await self._list(place, table)
+            if not listing.files:
+                return ()
+            found = await _file_set(step.relation, table, place, listing.files)
+            files, fields = await found.survey(step)
+        return runs(files, fields, parts, (*found.warnings, *listing.warnings(step.label)))
+
     async def read(self, step: Step, out: Outlet) -> Reading:
         async with self._open() as place:
             table = await self._table(place, step.relation)
+            if step.bounds:
+                run = FileRun.model_validate_json(step.bounds)
+                known = {field.name for field in run.fields} if run.fields else table.types.keys()
+                part = FileSet(step.relation, table, place, run.files, known)
+                return await part.read(step, out, (run.files, run.fields))
             listing = await self._list(place, table)
             if not listing.files:
                 raise ReadFailed(

@@ -34,6 +34,8 @@ if TYPE_CHECKING:
     from offtake.connectors.files.columns import ColumnChoice, Work
 
 T = TypeVar("T")
+# The files that a step must read, and the columns of all of them. JSON has none.
+Survey = tuple[Sequence[FileObject], tuple[Field, ...] | None]
 
 _FAMILIES = {
     "csv": "CSV",
@@ -96,11 +98,14 @@ class FileSet:
         by_name = {field.name: field for field in (*seen, *typed.fields)}
         return self._schema([by_name[name] for name in sorted(by_name)], sampled=True)
 
-    async def read(self, step: Step, out: Outlet) -> Reading:
-        self._max_row_bytes = out.max_row_bytes
+    async def survey(self, step: Step) -> Survey:
         kept = await self._unpruned(step)
         if self._family == "JSON":
-            return await self._read_documents(step, kept, out)
+            if len(kept) < len(self._files):
+                typed = documents.Typed(self._table)
+                await to_thread.run_sync(self._sample, typed, kept or self._files[:1])
+                kept = await self._unpruned(step) if self._own else kept
+            return kept, None
         table = self._schema(await self._fields(kept or self._files[:1], step), sampled=False)
         named = (*(step.fields or ()), *(condition.field for condition in step.conditions))
         if len(kept) < len(self._files) and not (
@@ -110,8 +115,17 @@ class FileSet:
             self._warnings.clear()
             table = self._schema(await self._fields(self._files, step), sampled=False)
             kept = await self._unpruned(step)
+        return kept, table.fields
+
+    async def read(self, step: Step, out: Outlet, survey: Survey | None = None) -> Reading:
+        """A part is given what was found by a `survey` of the whole table."""
+        self._max_row_bytes = out.max_row_bytes
+        kept, found = survey or await self.survey(step)
+        if found is None:
+            return await self._read_documents(step, kept, out)
+        table = self._schema(found, sampled=False)
         if not table.fields:
-            return Reading(fields=(), warnings=self._sentences())
+            return Reading(fields=(), warnings=self.warnings)
         members = member_selection(step, table)
         filtered = [self._column(table, condition.field) for condition in step.conditions]
         fields = list(table.fields)
@@ -128,7 +142,7 @@ class FileSet:
             ]
         columns = tuple(Column(name=field.name, type=field.type) for field in fields)
         unseen = members.warnings if members else ()
-        return Reading(fields=columns, warnings=(*self._sentences(), *unseen))
+        return Reading(fields=columns, warnings=(*self.warnings, *unseen))
 
     async def _unpruned(self, step: Step) -> Sequence[FileObject]:
         """Without the files whose folders fail a filter."""
@@ -157,9 +171,7 @@ class FileSet:
         self, step: Step, files: Sequence[FileObject], out: Outlet
     ) -> Reading:
         typed = documents.Typed(self._table)
-        if pruned := len(files) < len(self._files):
-            await to_thread.run_sync(self._sample, typed, files or self._files[:1])
-            files = await self._unpruned(step) if self._own else files
+        pruned = len(files) < len(self._files)
         table = self._schema(typed.fields, sampled=True)
         # Selecting is the heavy part, so it happens in the thread and not in the writer.
         selection = Selection(step, table)
@@ -340,7 +352,8 @@ class FileSet:
             fix=hint or None,
         )
 
-    def _sentences(self) -> tuple[str, ...]:
+    @property
+    def warnings(self) -> tuple[str, ...]:
         return tuple(
             f"In {self._name!r}, {min(names)}"
             f"{f', like {len(names) - 1:,} more,' if len(names) > 1 else ''} {what}."

@@ -1,15 +1,18 @@
 """Reading MongoDB: choose a server, then stream its documents in one session."""
 
+from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 
 from offtake.connectors.access import Access
 from offtake.connectors.mongodb.catalog import describe, list_tables
 from offtake.connectors.mongodb.connection import MongoConnection
 from offtake.connectors.mongodb.identity import unchanged
+from offtake.connectors.mongodb.parts import split
 from offtake.connectors.mongodb.scan import MongoScan
 from offtake.connectors.mongodb.session import MongoSession, connect
 from offtake.engine.ports import Outlet
 from offtake.model.manifest import Reading
+from offtake.model.parts import Parts, TablePart
 from offtake.model.plan import Step
 from offtake.model.schema import Schema
 
@@ -28,6 +31,12 @@ class MongoConnector:
         async with self._connect(f"the collections of {self._connection.config_name}") as session:
             listed = await list_tables(session, self._connection.database_name)
             return Schema(tables=await describe(session, listed, sample))
+
+    async def split(self, step: Step, parts: Parts) -> Sequence[TablePart]:
+        async with self._connect(step.label) as session:
+            session.database = step.namespace or session.database
+            async with unchanged(session, step) as identity:
+                return await split(session, step, identity, parts)
 
     async def read(self, step: Step, out: Outlet) -> Reading:
         async with self._connect(step.label) as session:

@@ -35,6 +35,11 @@ class Identity:
         entry = self.entries.get(self.table.relation)
         return entry is None or "collation" in entry.get("options", {})
 
+    @property
+    def mark(self) -> str | None:
+        """What tells it from another of the same name, if the login may see that."""
+        return _marks(self.entries).get(self.table.relation)
+
     def collections_behind(self, names: Iterable[str]) -> set[str]:
         """Those of `names` that are not views, and all that the views read."""
         found, waiting = set[str](), set(names)

@@ -2,15 +2,34 @@
 
 from collections import defaultdict
 
+from bson.raw_bson import RawBSONDocument
+
 from offtake.connectors.mongodb.driver import Document
 from offtake.connectors.mongodb.filters import clauses, dotted, is_exact
 from offtake.connectors.mongodb.identity import Identity
 from offtake.connectors.mongodb.session import BATCH_DOCUMENTS
+from offtake.connectors.mongodb.values import RAW
+from offtake.model.base import Model
 from offtake.model.filter import Predicate
 from offtake.model.names import join_name, path_of
+from offtake.model.parts import changed_between_parts
 from offtake.model.plan import Step
 
 BY_ID = {"_id": 1}
+
+
+class IdRange(Model):
+    """The bounds of a part. Each end is a document of an `_id` alone, as BSON in hexadecimal."""
+
+    collection: str | None
+    start: str | None
+    end: str | None
+
+
+def id_bound(operator: str, cut: str) -> Document:
+    """As an expression, since a plain comparison would skip every `_id` of another type."""
+    value = RawBSONDocument(bytes.fromhex(cut), RAW)["_id"]
+    return {"$expr": {operator: ["$_id", {"$literal": value}]}}
 
 
 class Find:
@@ -30,9 +49,16 @@ class Find:
         # What remains to be done to the documents that the server sends.
         self.rest = step.model_copy(update={"conditions": kept})
         self._identity = identity
+        self._within: list[Document] = []
+        if step.bounds:
+            part = IdRange.model_validate_json(step.bounds)
+            if part.collection != identity.mark or identity.table.kind != "collection":
+                raise changed_between_parts(step.label)
+            ends = {"$gte": part.start, "$lt": part.end}
+            self._within = [id_bound(sign, cut) for sign, cut in ends.items() if cut]
 
     def command(self, *more: Document, by_id: bool = False) -> Document:
-        step, where = self.rest, [*self.clauses, *more]
+        step, where = self.rest, [*self.clauses, *self._within, *more]
         command = {"find": step.relation, "batchSize": BATCH_DOCUMENTS} | self._identity.pin
         if where:
             command["filter"] = {"$and": where}

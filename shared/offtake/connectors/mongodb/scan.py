@@ -89,7 +89,7 @@ class MongoScan:
 
     async def _by_index(self) -> bool:
         """False if no index will do, and nothing was read."""
-        if not self._find.clauses:
+        if not self._find.clauses or self._step.bounds:
             return False
         growing = {each.field for each in self._step.conditions if each.or_null}
         where = {"$and": self._find.clauses}
@@ -111,7 +111,8 @@ class MongoScan:
     async def _in_fixed_order(self, after: list[Document]) -> None:
         """A sort alone would not do, as the server may sort what another index found."""
         step = self._step
-        by_id = bool(after) or step.ordered or any(c.field == "_id" for c in step.conditions)
+        by_id = bool(after or step.bounds) or step.ordered
+        by_id |= any(c.field == "_id" for c in step.conditions)
         hint = {"hint": BY_ID} if by_id else _AS_STORED  # which is faster
         await self._session.scan(self._find.command(*after, by_id=by_id) | hint, self._take)
 

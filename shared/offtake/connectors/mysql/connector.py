@@ -12,6 +12,7 @@ from offtake.connectors.mysql.connection import MysqlConnection
 from offtake.connectors.mysql.dialect import MysqlDialect, holds
 from offtake.connectors.mysql.errors import DENIED, NO_SUCH_TABLE
 from offtake.connectors.mysql.packets import LONGEST_ROW, Packets, WireRows
+from offtake.connectors.mysql.parts import conditions, split
 from offtake.connectors.mysql.session import MysqlSession, connect
 from offtake.connectors.mysql.snapshot import hold_steady
 from offtake.connectors.mysql.statement import describe_query
@@ -28,6 +29,7 @@ from offtake.model.consistency import Consistency
 from offtake.model.errors import InexactValue, ReadFailed
 from offtake.model.filter import Like, OneOf
 from offtake.model.manifest import Reading
+from offtake.model.parts import Parts, TablePart
 from offtake.model.plan import Step
 from offtake.model.schema import Schema, Table
 
@@ -55,6 +57,14 @@ class MysqlConnector:
     async def describe(self, name: str, sql: str) -> Table:
         async with self._connect(f"{self._connection.config_name}.{name}") as session:
             return (await describe_query(session, name, sql)).table
+
+    async def split(self, step: Step, parts: Parts) -> Sequence[TablePart]:
+        async with self._connect(step.label) as session:
+            found = await find_relation(session, step.namespace or session.database, step.relation)
+            if found is None:
+                raise table_gone(step)
+            dialect = MysqlDialect(found, await _unheld(session, step, found))
+            return await split(session, dialect, step, found, parts)
 
     async def read(self, step: Step, out: Outlet) -> Reading:
         async with self._connect(step.label, out) as session:
@@ -119,7 +129,8 @@ async def _stream(session: MysqlSession, step: Step, relation: MysqlRelation, ou
             await out.write(await to_thread.run_sync(batch, rows))
 
     dialect = MysqlDialect(relation, await _unheld(session, step, relation))
-    await session.start(select(dialect, step, relation.table))
+    within = await conditions(session, step, relation)
+    await session.start(select(dialect, step, relation.table, within))
     packets, most = Packets(), min(out.max_row_bytes, LONGEST_ROW)
     while not packets.ended:
         if packets.whole_bytes >= batch_bytes(len(table.fields)):

@@ -34,5 +34,7 @@ async def hold_steady(session: MysqlSession, steps: Sequence[Step]) -> None:
         if found := tables.get((namespace, relation)):
             raise ReadFailed(
                 f"{found.label} is stored by {engine}, which has no part in InnoDB's snapshots.",
-                fix="Remove `consistency: job`, or read that table in a job of its own.",
+                fix="Ask for `consistency: part`, or remove `parts`."
+                if found.bounds
+                else "Remove `consistency: job`, or read that table in a job of its own.",
             )

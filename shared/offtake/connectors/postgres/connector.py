@@ -9,6 +9,7 @@ from offtake.connectors.postgres.catalog import DEFAULT_NAMESPACE, find_relation
 from offtake.connectors.postgres.connection import PostgresConnection
 from offtake.connectors.postgres.coverage import find_coverage
 from offtake.connectors.postgres.guard import Guard, TableChanged
+from offtake.connectors.postgres.parts import check_key, check_order, split
 from offtake.connectors.postgres.ranges import read_ranges
 from offtake.connectors.postgres.scan import PostgresScan
 from offtake.connectors.postgres.session import PostgresSession, SessionLost, connect
@@ -18,9 +19,10 @@ from offtake.connectors.sql.query import reading, table_gone
 from offtake.connectors.sql.rows import inexact
 from offtake.connectors.sql.stall import server_limit, server_stall_seconds
 from offtake.engine.ports import BLOCK_BYTES, Outlet
-from offtake.model.consistency import Consistency, SnapshotLost
+from offtake.model.consistency import Consistency, LaneLost, SnapshotLost
 from offtake.model.errors import InexactValue, ReadFailed
 from offtake.model.manifest import Reading
+from offtake.model.parts import Parts, TablePart
 from offtake.model.plan import Step
 from offtake.model.schema import Schema, Table
 
@@ -51,6 +53,14 @@ class PostgresConnector:
         async with self._connect(f"{self._connection.config_name}.{name}") as session:
             await session.begin()
             return (await describe_query(session, name, sql)).table
+
+    async def split(self, step: Step, parts: Parts) -> Sequence[TablePart]:
+        async with self._session(step.label) as session:
+            await session.begin()
+            found = await find_relation(session, step.namespace or DEFAULT_NAMESPACE, step.relation)
+            if found is None:
+                raise table_gone(step)
+            return await split(session, step, found, parts)
 
     async def read(self, step: Step, out: Outlet) -> Reading:
         guard = Guard(step)
@@ -110,14 +120,17 @@ class PostgresConnector:
             )
             if relation is None:
                 raise table_gone(step)
+            check_key(step, relation)
             scan = PostgresScan(step, relation, out)
             await scan.prepare(session)
             # Its rows are held back until the guard has looked, so one look is enough.
-            if relation.size_bytes is not None and relation.size_bytes < _SMALL_BYTES:
+            is_small = relation.size_bytes is not None and relation.size_bytes < _SMALL_BYTES
+            if is_small and not step.bounds:
                 async with _naming_the_field(session, scan):
                     scan.rest = await scan.copy(session)
                 return scan
             plan = await scan.plan(session)
+        await check_order(session, step, relation)
         helper = partial(self._connect, step.label, out)
         async with _naming_the_field(session, scan):
             if not await read_ranges(session, scan, plan, guard, helper):
@@ -173,5 +186,6 @@ class PostgresLane(PostgresConnector, KeptSession[PostgresSession]):
                 await session.release()
             except (TableChanged, SessionLost) as error:
                 if session.shares_snapshot:
-                    raise SnapshotLost(error.message) from None
+                    kind = LaneLost if isinstance(error, SessionLost) else SnapshotLost
+                    raise kind(error.message) from None
                 raise

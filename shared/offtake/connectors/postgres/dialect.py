@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from offtake.connectors.postgres.types import PostgresType, exact, text_form
 from offtake.connectors.sql.dialect import NEVER, Dialect
+from offtake.connectors.sql.ranges import KeyRange
 from offtake.model.filter import Sign
 from offtake.model.moment import Moment
 from offtake.model.schema import Field, Kind
@@ -117,6 +118,25 @@ class PostgresDialect(Dialect):
         # LIKE refuses a nondeterministic collation, which the default never is.
         operand = f'{self.operand(field)} COLLATE "default"'
         return f"{operand} LIKE {self._bind(field, pattern, 'text')}"
+
+    def key_columns(self, key: Sequence[str]) -> list[str]:
+        """Each in its own type and collation, so that its index serves. No key means the ctid."""
+        types = [self._types[name] for name in key]
+        self.namespaces.update(type_.namespace for type_ in types)
+        casts = [f"::{type_.sql}" * type_.domain for type_ in types]
+        columns = [f"t.{self.quote(name)}{cast}" for name, cast in zip(key, casts, strict=True)]
+        return columns or ["t.ctid"]
+
+    def within(self, part: KeyRange) -> list[str]:
+        columns = ", ".join(self.key_columns(part.key))
+        casts = [self._types[name].sql for name in part.key] or ["tid"]
+        conditions = []
+        for sign, cut in ((">=", part.start), ("<", part.end)):
+            if cut:
+                pairs = zip(cut, casts, strict=True)
+                values = ", ".join(f"E'{text.translate(_ESCAPES)}'::{cast}" for text, cast in pairs)
+                conditions.append(f"({columns}) {sign} ({values})")
+        return conditions
 
     def _cast(self, field: Field) -> str:
         type_ = self._types[field.name]

@@ -24,7 +24,7 @@ _HELPERS = 3
 # Many more than connections, so that all finish together even if one joins late.
 _RANGES = 32
 # Earlier servers would scan the whole table for each range.
-_TID_RANGE_SCANS_SINCE = 14
+TID_RANGE_SCANS_SINCE = 14
 
 _PAGES = """
     SELECT pg_catalog.pg_relation_size(c.oid) AS size, current_setting('block_size')::int AS page,
@@ -38,8 +38,10 @@ async def plan_ranges(
     session: PostgresSession, scan: PostgresScan, plan: dict[str, Any], guard: Guard
 ) -> list[Range]:
     """Ranges that hold each of the scan's rows once; none where one stream is right."""
-    if scan.step.ordered or scan.step.limit is not None or session.version < _TID_RANGE_SCANS_SINCE:
+    if scan.step.ordered or scan.step.limit is not None or session.version < TID_RANGE_SCANS_SINCE:
         return []
+    if scan.step.bounds:
+        return []  # the other parts have more use for the connections
     if scan.step.query:
         return []  # its rows have no ctid
     if not scan.relation.granted:

@@ -12,6 +12,7 @@ from offtake.connectors.postgres.dialect import PostgresDialect
 from offtake.connectors.postgres.session import PostgresSession
 from offtake.connectors.postgres.types import quote
 from offtake.connectors.sql.query import select
+from offtake.connectors.sql.ranges import KeyRange
 from offtake.engine.ports import BLOCK_BYTES, Outlet
 from offtake.engine.workers import compute
 from offtake.model.filter import InvalidFilter
@@ -56,33 +57,18 @@ class PostgresScan:
         self._parser = CopyParser(out.declare(relation.table), relation.types)
 
     def query(self, also: Sequence[str] = ()) -> str:
-        return select(self._dialect(), self.step, self.relation.table, also)
+        return self._select(self._dialect(), also)
+
+    def _select(self, dialect: PostgresDialect, also: Sequence[str] = ()) -> str:
+        part = KeyRange.of(self.step)
+        within = dialect.within(part) if part else ()
+        return select(dialect, self.step, self.relation.table, [*within, *also])
 
     async def prepare(self, session: PostgresSession) -> None:
         """Give the session's transaction the settings that `query` reads."""
         dialect = self._dialect()
-        select(dialect, self.step, self.relation.table)
-        if any(type_.holds("money") for type_ in self.relation.types.values()):
-            await session.execute(_MONEY)
-        if self.relation.table.kind in ("view", "query"):
-            await session.execute(_NO_WORKERS_FOR_FUNCTIONS)
-        values = dialect.parameters
-        if values and not await session.attempt(
-            "SELECT $1::text[] IS NULL", values, unless=("22",)
-        ):
-            raise InvalidFilter(
-                f"A filter on {self.step.label} has a character outside the database's encoding.",
-                fix="Remove that value: no row can hold it.",
-            )
-        needed = ", ".join(map(quote, sorted(dialect.namespaces)))
-        await session.fetch(_SEARCH_PATH, await session.constant(_OWN_PATH), needed)
-        for field, value in dialect.unchecked:
-            if not await session.attempt(f"SELECT {value}", unless=_DATA_ERRORS):
-                raise InvalidFilter(
-                    f"A filter on the field {field.name!r} of {self.step.label} has a value"
-                    f" that is not a valid {field.type}.",
-                    fix="Write it as PostgreSQL does.",
-                )
+        self._select(dialect)
+        await prepare_for(session, dialect, self.step, self.relation)
 
     async def plan(self, session: PostgresSession) -> dict[str, Any]:
         """Planning locks the partitions and indexes that the query needs, and no others."""
@@ -129,3 +115,28 @@ class PostgresScan:
 
     def _dialect(self) -> PostgresDialect:
         return PostgresDialect(self.relation.types, self.relation.encoding)
+
+
+async def prepare_for(
+    session: PostgresSession, dialect: PostgresDialect, step: Step, relation: PostgresRelation
+) -> None:
+    """The settings that the statement which `dialect` has written relies on."""
+    if any(type_.holds("money") for type_ in relation.types.values()):
+        await session.execute(_MONEY)
+    if relation.table.kind in ("view", "query"):
+        await session.execute(_NO_WORKERS_FOR_FUNCTIONS)
+    values = dialect.parameters
+    if values and not await session.attempt("SELECT $1::text[] IS NULL", values, unless=("22",)):
+        raise InvalidFilter(
+            f"A filter on {step.label} has a character outside the database's encoding.",
+            fix="Remove that value: no row can hold it.",
+        )
+    needed = ", ".join(map(quote, sorted(dialect.namespaces)))
+    await session.fetch(_SEARCH_PATH, await session.constant(_OWN_PATH), needed)
+    for field, value in dialect.unchecked:
+        if not await session.attempt(f"SELECT {value}", unless=_DATA_ERRORS):
+            raise InvalidFilter(
+                f"A filter on the field {field.name!r} of {step.label} has a value"
+                f" that is not a valid {field.type}.",
+                fix="Write it as PostgreSQL does.",
+            )

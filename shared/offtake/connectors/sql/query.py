@@ -20,12 +20,16 @@ def select(dialect: Dialect, step: Step, table: Table, also: Sequence[str] = ())
     """
     source = bracketed(table.query) if table.query else dialect.table(table)
     statement = f"SELECT {dialect.outputs(step.selected(table))} FROM {source} t"
-    conditions = [*(_condition(dialect, predicate) for predicate in step.predicates(table)), *also]
-    if conditions:
-        statement += f" WHERE {_join('AND', conditions)}"
+    statement += where(dialect, step, table, also)
     if step.ordered:
         statement += f" ORDER BY {', '.join(map(dialect.sort_key, _key(step, table)))}"
     return statement if step.limit is None else dialect.limit(statement, step.limit)
+
+
+def where(dialect: Dialect, step: Step, table: Table, also: Sequence[str] = ()) -> str:
+    """The clause with a space before it, or nothing."""
+    conditions = [*(_condition(dialect, predicate) for predicate in step.predicates(table)), *also]
+    return f" WHERE {_join('AND', conditions)}" if conditions else ""
 
 
 def reading(step: Step, table: Table, warnings: Sequence[str] = ()) -> Reading:

@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 from functools import partial
 from typing import Any
 
@@ -14,6 +14,7 @@ from offtake.connectors.sqlite.connection import SqliteConnection
 from offtake.connectors.sqlite.dialect import SqliteDialect
 from offtake.connectors.sqlite.file import File, opened
 from offtake.connectors.sqlite.gather import Stored
+from offtake.connectors.sqlite.parts import conditions, split
 from offtake.connectors.sqlite.scan import TableScan
 from offtake.connectors.sqlite.statement import describe_query, unrounded
 from offtake.connectors.sqlite.values import batch_of
@@ -22,6 +23,7 @@ from offtake.engine.workers import in_order
 from offtake.model.consistency import Consistency
 from offtake.model.errors import ReadFailed
 from offtake.model.manifest import Reading
+from offtake.model.parts import Parts, TablePart
 from offtake.model.plan import Step
 from offtake.model.schema import Field, Kind, Schema, Table
 from offtake.model.values import Unconvertible
@@ -46,6 +48,15 @@ class SqliteConnector:
     async def describe(self, name: str, sql: str) -> Table:
         async with self._open() as file:
             return await file.run(partial(describe_query, name=name, sql=sql))
+
+    async def split(self, step: Step, parts: Parts) -> Sequence[TablePart]:
+        async with self._open() as file:
+            table = await file.run(partial(_find, step))
+            if table is None:
+                raise table_gone(step)
+            found = await split(file, partial(_first_row, step), step, _as_stored(table), parts)
+            await file.run(lambda database: database.execute("ROLLBACK"))
+        return found
 
     async def read(self, step: Step, out: Outlet) -> Reading:
         async with self._open() as file:
@@ -95,12 +106,28 @@ def _find(step: Step, database: sqlite3.Connection) -> Table | None:
 
 def _batches(database: sqlite3.Connection, step: Step, table: Table) -> Iterator[list[Stored]]:
     dialect = SqliteDialect(_code_point_order(database))
-    statement = select(dialect, step, _as_stored(table))
+    statement = select(dialect, step, _as_stored(table), conditions(database, step, table))
+    with _calling(database, dialect, step):
+        yield from TableScan(database, dialect, step, table).batches(statement)
+
+
+def _first_row(
+    step: Step, database: sqlite3.Connection, write: Callable[[SqliteDialect], str]
+) -> Any:
+    dialect = SqliteDialect(_code_point_order(database))
+    statement = write(dialect)
+    with _calling(database, dialect, step):
+        return next(iter(database.execute(statement, dialect.parameters).fetchall()), None)
+
+
+@contextmanager
+def _calling(database: sqlite3.Connection, dialect: SqliteDialect, step: Step) -> Iterator[None]:
+    """Gives a statement the functions that its filters call."""
     unreadable: list[Field] = []
     for name, (field, function) in dialect.functions.items():
         database.create_function(name, -1, _noting(unreadable, field, function), deterministic=True)
     try:
-        yield from TableScan(database, dialect, step, table).batches(statement)
+        yield
     except sqlite3.OperationalError:
         if unreadable:
             field = unreadable[0]

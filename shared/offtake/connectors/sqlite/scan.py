@@ -13,13 +13,13 @@ import msgspec
 from offtake.connectors.sql.rows import batch_bytes, inexact
 from offtake.connectors.sqlite.dialect import SqliteDialect
 from offtake.connectors.sqlite.gather import Gatherer, Joined, Stored
+from offtake.connectors.sqlite.parts import rowid_name, rowids
 from offtake.model.errors import ReadFailed
 from offtake.model.plan import Step
 from offtake.model.schema import Field, Table
 
 # Earlier ones may cut a gathered string at its first NUL, or lack `pragma_table_list`.
 _GATHERS_SINCE = (3, 40)
-_ROWID_NAMES = ("rowid", "_rowid_", "oid")
 _FIRST_ROWS = 200
 # A range is sized by the one before. Its rows may be this many times larger and still be gathered.
 _HEADROOM = 16
@@ -40,6 +40,7 @@ class TableScan:
         self._table = table
         self._fields = step.selected(table)
         self._batch_bytes = batch_bytes(len(self._fields))
+        self._part = rowids(database, step, table)
         self._bytes = 0  # of the range being read
 
     def batches(self, statement: str) -> Iterator[list[Stored]]:
@@ -49,9 +50,9 @@ class TableScan:
         return self._by_row(statement, self._dialect.parameters, self._fields)
 
     def _rowid(self, statement: str) -> str | None:
-        """Its name, if the statement would read the whole table in its order."""
+        """Its name, if the statement would read the whole table, or a range of it, in its order."""
         step, ask = self._step, self._database.execute
-        if step.conditions or step.limit is not None:
+        if step.conditions or step.limit is not None or (step.bounds and self._part is None):
             return None
         if sqlite3.sqlite_version_info < _GATHERS_SINCE:
             return None
@@ -59,15 +60,15 @@ class TableScan:
         if ask(kind, [self._table.relation]).fetchall() != [("table", 0, "UTF-8")]:
             return None
         # An index that holds all the fields gives another order.
-        if [row[-1] for row in ask(f"EXPLAIN QUERY PLAN {statement}")] != ["SCAN t"]:
-            return None
-        taken = {field.name.lower() for field in self._table.fields}
-        return next((f"t.{name}" for name in _ROWID_NAMES if name not in taken), None)
+        plan = [row[-1] for row in ask(f"EXPLAIN QUERY PLAN {statement}")]
+        return rowid_name(self._table) if step.bounds or plan == ["SCAN t"] else None
 
     def _ranges(self, rowid: str) -> Iterator[list[Stored]]:
         source = f"FROM {self._dialect.table(self._table)} t NOT INDEXED WHERE {rowid} >= ?"
-        after = f"SELECT {rowid} {source} LIMIT 1 OFFSET ?"
-        start, rows = -(2**63), _FIRST_ROWS
+        part = range(-(2**63), 2**63) if self._part is None else self._part
+        rest = f"{source} AND {rowid} <= {part.stop - 1}"
+        after = f"SELECT {rowid} {rest} LIMIT 1 OFFSET ?"
+        start, rows = part.start, _FIRST_ROWS
         columns = [*map(self._dialect.column, self._fields)]
         gatherer = Gatherer(self._database, columns, _HEADROOM * self._batch_bytes)
         while end := self._database.execute(after, [start, rows]).fetchone():
@@ -79,7 +80,7 @@ class TableScan:
             gatherer.learn(batch)
             start, rows = end[0], min(rows * self._batch_bytes // self._bytes + 1, rows * 8)
         outputs = self._dialect.outputs(self._fields)
-        yield from self._by_row(f"SELECT {outputs} {source}", [start], self._fields)
+        yield from self._by_row(f"SELECT {outputs} {rest}", [start], self._fields)
 
     def _complete(
         self, gathered: Mapping[int, Stored], source: str, bounds: list[int], rows: int

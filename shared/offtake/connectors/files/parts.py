@@ -1,0 +1,35 @@
+"""A table's parts, as runs of its files in the order of their keys."""
+
+from collections.abc import Sequence
+from itertools import accumulate, groupby
+
+from offtake.connectors.files.place import FileObject
+from offtake.model.base import Model
+from offtake.model.parts import Parts, TablePart, part_count
+from offtake.model.schema import Field
+
+
+class FileRun(Model):
+    # As they were listed, so that one that has changed since is refused.
+    files: tuple[FileObject, ...]
+    # The columns of all the table's files, which every part has. None for JSON.
+    fields: tuple[Field, ...] | None
+
+
+def runs(
+    files: Sequence[FileObject],
+    fields: tuple[Field, ...] | None,
+    parts: Parts,
+    warnings: tuple[str, ...],
+) -> list[TablePart]:
+    """Near equal in bytes: each file goes to the part in which its middle falls."""
+    sizes = [file.size or 1 for file in files]
+    total = sum(sizes)
+    count = part_count(parts, size_bytes=total)
+    numbers = (
+        (2 * end - size) * count // (2 * total)
+        for size, end in zip(sizes, accumulate(sizes), strict=True)
+    )
+    grouped = groupby(zip(numbers, files, strict=True), key=lambda pair: pair[0])
+    found = (FileRun(files=tuple(file for _, file in run), fields=fields) for _, run in grouped)
+    return [TablePart(bounds=run.model_dump_json(), warnings=warnings) for run in found]
