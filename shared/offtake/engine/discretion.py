@@ -51,7 +51,8 @@ def noted(step: Step, reading: Reading) -> Reading:
 def without_members(fields: Sequence[F], masks: Iterable[Mask]) -> tuple[F, ...]:
     """A sample lists an object as its members, but the keys of a masked one are its data."""
     for mask in masks:
-        fields = [*{each.name: each for each in (_whole(it, mask) for it in fields)}.values()]
+        wholes = [_whole(each, mask) for each in fields]
+        fields = list({each.name: each for each in wholes}.values())
     return tuple(fields)
 
 
@@ -59,6 +60,7 @@ def _whole(field: F, mask: Mask) -> F:
     keys = path_of(field.name)
     for depth in range(1, len(keys)):
         if dotted(name := join_name(*keys[:depth])).casefold() == mask.field.casefold():
-            kind = {"kind": Kind.OBJECT} if isinstance(field, Field) else {}
-            return field.model_copy(update={"name": name, "type": "object", **kind})
+            if isinstance(field, Field):
+                return Field(name=name, type="object", kind=Kind.OBJECT)
+            return Column(name=name, type="object")
     return field

@@ -46,6 +46,8 @@ class CursorMark:
     floor: str | None = None
     # False while a cursor that was set by hand is ahead of every row.
     reached: bool = True
+    # Whether the cursor's field is masked, so that `value`, `anchor` and `floor` are encrypted.
+    sealed: bool = pydantic.Field(default=False, exclude_if=not_)
 
 
 @dataclass(frozen=True, kw_only=True, config=AS_A_MODEL)
@@ -70,6 +72,9 @@ class TableState:
     since: int
     # Whether any of those rows went through `types`, and so did not land as it was read.
     retyped: bool = pydantic.Field(default=False, exclude_if=not_)
+    # By field, and the id of the key that they were applied with.
+    masks: dict[str, str] = pydantic.Field(default_factory=dict, exclude_if=not_)
+    mask_key: str | None = pydantic.Field(default=None, exclude_if=not_)
     # Digests of the model that makes the output. It is the same model if any one matches.
     model: tuple[str, ...] = ()
     # The shape of the fields that the model uses, with none of their values.
@@ -89,6 +94,8 @@ class TableFolder:
     since: int = 1
     # For a typed format: the widest that each field has been.
     types: tuple[NamedType, ...] = ()
+    # By the table that fills it, then by field: the masks that its rows last landed with.
+    masks: dict[str, dict[str, str]] = pydantic.Field(default_factory=dict, exclude_if=not_)
 
 
 class Extent(Model):

@@ -23,6 +23,7 @@ from offtake.model.connection import MASK, ConfigName, Connection, Secret
 from offtake.model.encoding import Compression, Encoding, Format
 from offtake.model.job import Name, TableFilters, TypeWord
 from offtake.model.job import Sql as QueryText
+from offtake.model.masks import FieldRules
 from offtake.model.names import path_of
 from offtake.model.paths import safe_names
 from offtake.sql_models.model import Sql
@@ -80,6 +81,9 @@ class TableKeys(Model):
     filters: TableFilters = Field({}, description="field -> operator -> values", repr=False)
     types: dict[Name, TypeWord] = Field(
         {}, description="Another type for a field, such as TEXT, which holds any value."
+    )
+    masks: FieldRules = Field(
+        {}, description="field -> drop, redact, hash or {keepLast: 4}", exclude_if=not_
     )
 
 

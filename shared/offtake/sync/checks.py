@@ -9,6 +9,7 @@ from offtake.model.base import Model
 from offtake.model.errors import OfftakeError
 from offtake.sources.model import DeclaredSource
 from offtake.sync.inventory import Inventory
+from offtake.sync.masks import with_masks
 from offtake.sync.outputs import outputs
 from offtake.sync.plan import new_input
 from offtake.sync.steps import varied
@@ -60,7 +61,7 @@ async def _tables(core: Core, tenant: str, source: DeclaredSource) -> AsyncItera
         check = Check(check="table", subject=spelling)
         try:
             selected = await inventory.table(spelling)
-            step = new_input(inventory, selected, None, spelling, 0).step
+            step = with_masks(core, tenant, new_input(inventory, selected, None, spelling, 0)).step
             await core.batches(tenant, varied(step, limit=1), _ignore)
             if cursor := source.cursor_of(spelling):
                 yield check

@@ -53,6 +53,7 @@ async def commit(
                     format=encoding.format,
                     compression=encoding.compression,
                     types=result.types,
+                    masks=result.masks,
                     skipped=result.skipped,
                     **dict(staged[work.output]),
                 )

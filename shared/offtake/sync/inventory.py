@@ -7,12 +7,14 @@ from typing import Self
 from offtake.documents.yaml import KeyPath
 from offtake.engine.choice import Choice, choose, exclusion_of, is_in
 from offtake.engine.core import Core
+from offtake.engine.masks import FieldUses, MaskPolicy
 from offtake.engine.planning import nearest_name
 from offtake.model.connection import Connection, with_queries
 from offtake.model.errors import InvalidInput, InvalidQuery, ReadFailed
 from offtake.model.filter import Condition, InvalidFilter, predicates
 from offtake.model.job import ALL_FIELDS, TypeWord
 from offtake.model.lake import TableState
+from offtake.model.masks import Mask
 from offtake.model.names import join_name, path_of, suggest
 from offtake.model.schema import Field, Kind, Schema, Table
 from offtake.model.traits import CLOCKS, NUMBERS
@@ -34,6 +36,7 @@ class SelectedTable:
     conditions: tuple[Condition, ...]
     types: Mapping[str, TypeWord]
     key: tuple[str, ...]
+    masks: tuple[Mask, ...] = ()
 
 
 class Inventory:
@@ -46,12 +49,17 @@ class Inventory:
         source: DeclaredSource,
         connection: Connection,
         schema: Schema,
+        sample: Schema | None = None,
     ) -> None:
-        self._core = core
-        self._tenant = tenant
+        self.core = core
+        self.tenant = tenant
         self.source = source
         self.connection = connection
         self.schema = schema
+        own = {spelling: each.masks for spelling, each in source.settings.items() if each.masks}
+        self.policy = MaskPolicy(
+            source.name, sample or schema, connection.masks, own, source.queries
+        )
         self._positions = {spelling: at for at, spelling in enumerate(source.tables or ())}
         self._found: dict[str, Table] = {}
         choice = self._choose()
@@ -76,11 +84,14 @@ class Inventory:
 
     @classmethod
     async def of(cls, core: Core, tenant: str, source: DeclaredSource) -> Self:
-        """No sample is taken, which would be a read of its own."""
+        """A sample is a read of its own, so one is taken only to check a connection's masks."""
         connection = await core.connections.get(tenant, source.config_name)
         if source.connection is not None:
             connection = with_queries(connection)
-        return cls(core, tenant, source, connection, await core.schema(tenant, connection))
+        schema, sample = await core.schema(tenant, connection), None
+        if connection.masks and any(table.sampled for table in schema.tables):
+            sample = await core.discover(tenant, source.config_name, refresh=True)
+        return cls(core, tenant, source, connection, schema, sample)
 
     def folder(self, spelling: str) -> str:
         """It depends on no other table, so one that appears later cannot move or take it."""
@@ -162,7 +173,12 @@ class Inventory:
             for name, word in settings.types.items()
         }
         conditions = self._conditions(spelling, whole, settings)
-        return SelectedTable(spelling, table, settings, fields, conditions, types, key)
+        cursor, filtered = self.source.cursor_of(spelling), [each.field for each in conditions]
+        uses = FieldUses(fields, [*types], filtered, [cursor] if cursor else (), settings.key)
+        masks, failures = self.policy.of(spelling, whole, uses)
+        for failure in (*self.policy.failures, *failures):
+            raise InvalidInput(f"{self.source.place(*self._entry(spelling, 'masks'))}{failure}")
+        return SelectedTable(spelling, table, settings, fields, conditions, types, key, (*masks,))
 
     def cursor(self, selected: SelectedTable) -> Field | None:
         """None for a table that has no cursor, or that may lack the source's and does."""
@@ -224,7 +240,7 @@ class Inventory:
         source = self.source
         if query:
             try:
-                return await self._core.describe(self._tenant, self.connection, spelling, query)
+                return await self.core.describe(self.tenant, self.connection, spelling, query)
             except InvalidQuery as error:
                 place = source.place(*self._entry(spelling, "query"))
                 hint = nearest_name(error, self.schema)

@@ -17,6 +17,7 @@ from offtake.model.plan import Step
 from offtake.sources.model import DeclaredSource
 from offtake.store.objects import Staged
 from offtake.sync.commit import commit
+from offtake.sync.masks import with_keys
 from offtake.sync.methods import method_of
 from offtake.sync.plan import prepare
 from offtake.sync.reader import InputReader
@@ -66,6 +67,7 @@ class Sync:
 
     async def read(self, task: Work, emit: Emit, borrow: BorrowSlots = no_slots) -> Produced:
         """Emit the rows to land, and stage the state that goes with exactly those rows."""
+        task = with_keys(self.core, self.tenant, task)
         landing, limits = self._lake.of(task.target), self.core.limits.for_large_work()
         reader = InputReader(self.core, landing, task.target, borrow, limits)
         rows, states = 0, list[TableState]()
@@ -99,6 +101,7 @@ class Sync:
             skipped=reader.skipped or None,
             fields=reading.fields,
             types=reading.types,
+            masks=reading.masks,
             states=tuple(states),
             deletes=deletes,
             extent=extent,

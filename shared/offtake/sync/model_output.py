@@ -12,6 +12,7 @@ from offtake.model.encoding import Encoding
 from offtake.model.errors import InexactValue
 from offtake.model.lake import TableState
 from offtake.model.manifest import Column, Reading
+from offtake.model.masks import masked_table
 from offtake.model.names import path_of
 from offtake.model.schema import Field, Kind, Table
 from offtake.model.type_words import declared_field
@@ -32,7 +33,8 @@ with needs_extra("models"):
 def for_model(plain: Input, table: Table, model: Sql, names: Sequence[Names]) -> Input:
     """The input of a table that was never synced, as this model needs it."""
     query, types = model.query(), plain.step.types
-    binary = tuple(name for name in table.binary_fields if name not in types)
+    shown = masked_table(table, plain.step.masks)
+    binary = tuple(name for name in shown.binary_fields if name not in types)
     step = varied(plain.step, binary=binary, encoding=Encoding())
     # Either may change with no change of meaning: one with DuckDB, the other with a comment.
     digests = (query.digest, hashlib.sha256(model.sql.encode()).hexdigest())
@@ -47,13 +49,13 @@ def for_model(plain: Input, table: Table, model: Sql, names: Sequence[Names]) ->
         )
         used = [f.name for f in table.fields if usage.needs(f.name) or f.name in tracking]
         if len(used) < len(table.fields):
-            step = varied(step, fields=tuple(used) or (table.fields[0].name,))
+            step = varied(step, fields=tuple(used) or ((shown.fields or table.fields)[0].name,))
     # Only its values can say what type a field of no one form has.
     others = {
-        f.name: Field(name=f.name, type=f.type, kind=Kind.ANY) for f in table.fields if f.free_form
+        f.name: Field(name=f.name, type=f.type, kind=Kind.ANY) for f in shown.fields if f.free_form
     }
     others |= {name: declared_field(name, word) for name, word in types.items()}
-    declared = tuple(others.get(field.name, field) for field in table.fields)
+    declared = tuple(others.get(field.name, field) for field in shown.fields)
     return replace(
         plain, step=step, state=state, names=tuple(names), declared=declared, lands_as_is=False
     )

@@ -8,6 +8,7 @@ from offtake.model.drift import Drift
 from offtake.model.errors import InvalidInput
 from offtake.model.lake import MethodName, TableFolder, TableState
 from offtake.model.manifest import Column
+from offtake.model.masks import masked_table
 from offtake.model.plan import Step
 from offtake.model.schema import Field, Table
 from offtake.sources.model import DeclaredSource
@@ -24,6 +25,7 @@ from offtake.sync.hazards import (
     on_other_server,
 )
 from offtake.sync.inventory import Inventory, SelectedTable, some
+from offtake.sync.masks import MaskLedger, goes_on, trusted, with_masks
 from offtake.sync.methods import method_of
 from offtake.sync.outputs import OutputTable, outputs
 from offtake.sync.records import Input, Prepared, Work
@@ -60,9 +62,9 @@ async def prepare(
     work, warnings, drift, hazards = [], [*inventory.warnings], list[Drift](), []
     folders = dict(last.folders or {}) if last else {}
     arrivals, copied_whole = Arrivals(inventory, landing, known.values()), []
-    new_queries = []
+    new_queries, ledger = [], MaskLedger(folders)
     for output in wanted:
-        inputs = []
+        inputs, unknown_queries = [], []
         fresh_ones = await fresh_inputs(inventory, output, target.number)
         earlier = folders.get(output.name, TableFolder())
         is_new = not any(fresh.state.id in known for fresh in fresh_ones)
@@ -76,6 +78,8 @@ async def prepare(
             is_same = before and not before.model and before.scope == fresh.state.scope
             if fresh.step.query and not (output.model or is_same):
                 new_queries.append(fresh.state.table)
+            if fresh.step.query and not (before and before.scope == fresh.state.scope):
+                unknown_queries.append(fresh.state.table)
             if source.cursor_of(spelling) and fresh.cursor_field is None:
                 copied_whole.append(fresh.state.table)
             if before:
@@ -87,12 +91,19 @@ async def prepare(
             else:
                 table, note = fresh, await _begun(landing, fresh.state)
                 note = arrivals.moved(fresh.state) or note
+            if (
+                table.step.masks
+                and goes_on(table, target.number)
+                and await landing.has_rows(output.name)
+            ):
+                table = trusted(table)
             inputs.append(table)
             if note and not full:
                 warnings.append(note)
             if not fresh.sampled:
                 now = _columns((await inventory.table(spelling)).table, fresh, output)
                 drift += compare(fresh.state.table, table.state.fields, now)
+        ledger.meet(output.name, inputs, unknown_queries)
         model = output.model and Sql(file=output.model.file, sql=output.model.sql)
         work.append(
             Work(
@@ -123,7 +134,7 @@ async def prepare(
         for name in sorted(was_modelled - raw - await _read_by_models(inventory)):
             hazards += (exposed_by_query(query, name) for query in new_queries)
     drift = [*dict.fromkeys(arrivals.drift + drift)]  # two models may read one table
-    hazards += arrivals.hazards
+    hazards += [*arrivals.hazards, *ledger.hazards]
     if hazards and not accept_drift:
         raise Unaccepted(source.name, [*dict.fromkeys(hazards)], drift)
     if drift and on_drift == "fail":
@@ -138,7 +149,7 @@ async def prepare(
         carried=carried,
         table_drift=tuple(dict.fromkeys(arrivals.drift)),
         modelled=listed((was_modelled - raw) | _tables_of(work, modelled=True), carried),
-        folders=folders,
+        folders=ledger.recorded(folders),
         warnings=tuple(dict.fromkeys(warnings)),
     )
 
@@ -174,7 +185,7 @@ async def fresh_inputs(inventory: Inventory, output: OutputTable, number: int) -
             from offtake.sync.model_output import for_model
 
             fresh = for_model(fresh, selected.table, output.model, names)
-        inputs.append(fresh)
+        inputs.append(with_masks(inventory.core, inventory.tenant, fresh))
     return inputs
 
 
@@ -203,7 +214,7 @@ def new_input(
     origin = (traits.database, *path)
     scope = scope_of(source, connection, table.relation) if cursor else ()
     types, encoding = selected.types, source.land.encoding
-    decoded = table.binary_fields if encoding.is_typed else ()
+    decoded = masked_table(table, selected.masks).binary_fields if encoding.is_typed else ()
     return Input(
         step=Step(
             config_name=source.config_name,
@@ -217,6 +228,8 @@ def new_input(
             estimated_rows=None if selected.conditions else table.estimated_rows,
             binary=tuple(name for name in decoded if name not in types),
             types=types,
+            masks=selected.masks,
+            discreet=not inventory.policy.is_empty,
             encoding=encoding,
         ),
         state=TableState(

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 from offtake.model.lake import CursorMark
 from offtake.model.moment import DAY, EARLIEST, SECOND, Moment, parse_moment
 from offtake.model.schema import Kind
+from offtake.sync.masks import cover_of
 from offtake.sync.records import Input
 
 GUARD_SECONDS = 15 * 60
@@ -69,7 +70,8 @@ class Cursor:
 
         `by_clock` is for a source that cannot be asked for its largest number before the read.
         """
-        mark = table.state.mark
+        self._cover, mark = cover_of(table), table.state.mark
+        self._mark = mark = self._cover.opened(mark) if self._cover and mark else mark
         self._table = table
         self._began = began
         self._by_clock = by_clock
@@ -94,14 +96,14 @@ class Cursor:
     @property
     def widened(self) -> bool:
         """Whether the read reaches back past what the state file knows."""
-        mark = self._table.state.mark
+        mark = self._mark
         if mark is None or mark.floor is None:
             return False
         return (NO_FLOOR if self.start is None else self.start) < Decimal(mark.floor)
 
     def narrow(self) -> None:
         """Start where the state file does. The window then grows as the cursor moves on."""
-        mark = self._table.state.mark
+        mark = self._mark
         if mark and mark.floor:
             self.start = int(mark.floor) if mark.scale == "time" else Decimal(mark.floor)
 
@@ -164,7 +166,7 @@ class Cursor:
             self._trust_ahead()
         if self.scale is None or self._value is None:
             return None
-        return CursorMark(
+        mark = CursorMark(
             scale=self.scale,
             value=str(self._value),
             quoted=isinstance(self._value, str),
@@ -172,6 +174,7 @@ class Cursor:
             anchor=str(self._anchor),
             floor=str(NO_FLOOR if self.floor is None else self.floor),
         )
+        return self._cover.sealed(mark) if self._cover else mark
 
     def bound(self) -> str | int | Decimal | None:
         """A filter value at or before `start`, for the cursor's field."""

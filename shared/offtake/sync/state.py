@@ -5,7 +5,7 @@ from decimal import Decimal
 
 from offtake.destinations.bronze import Landing
 from offtake.model.errors import InvalidInput, NotFound
-from offtake.model.lake import SyncManifest, TableState
+from offtake.model.lake import CursorMark, SyncManifest, TableState
 from offtake.model.names import suggest
 from offtake.sync.commit import land
 from offtake.sync.hazards import listed, modelled_tables
@@ -21,11 +21,16 @@ def describe(manifest: SyncManifest | None) -> list[dict[str, object]]:
             "from": state.table,
             "method": state.method,
             "field": state.cursor,
-            "cursor": state.mark
-            and (state.mark.value if state.mark.quoted else Decimal(state.mark.value)),
+            "cursor": state.mark and _shown(state.mark),
         }
         for state in (manifest.tables if manifest else ())
     ]
+
+
+def _shown(mark: CursorMark) -> object:
+    if mark.sealed:
+        return "(masked)"
+    return mark.value if mark.quoted else Decimal(mark.value)
 
 
 async def reset(landing: Landing, tables: Sequence[str] = ()) -> SyncManifest | None:

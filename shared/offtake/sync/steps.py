@@ -6,6 +6,7 @@ from typing import TypedDict, Unpack
 from offtake.model.encoding import Encoding
 from offtake.model.filter import Condition
 from offtake.model.job import TypeWord
+from offtake.model.masks import Mask
 from offtake.model.plan import Step
 from offtake.model.schema import NamedType
 
@@ -20,6 +21,7 @@ class _Changes(TypedDict, total=False):
     watermark: object
     binary: tuple[str, ...]
     types: Mapping[str, TypeWord]
+    masks: tuple[Mask, ...]
     encoding: Encoding
     earlier_types: tuple[NamedType, ...]
 

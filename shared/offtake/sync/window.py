@@ -16,12 +16,13 @@ that a third equal row lands when two have. A row with no cursor is in every win
 """
 
 import math
+import os
 import sqlite3
 import struct
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import aclosing, asynccontextmanager, closing
 from hashlib import sha256
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from anyio.to_thread import run_sync
 
@@ -30,10 +31,14 @@ from offtake.model.errors import Corrupt, WriteFailed
 from offtake.model.lake import StateFile
 from offtake.sync.records import STATE_HEADER
 
+if TYPE_CHECKING:
+    from offtake.sync.cover import Cover
+
 # The position of a row that is in every window.
 ALWAYS = math.inf
 
 _RECORD = struct.Struct("<16s16sdQ")  # key, fingerprint, position, copies
+_NONCE_BYTES = 16  # before the records of a table with masks, which are encrypted
 _BATCH = 900  # old SQLite builds bind at most 999 values
 _SAVE_RECORDS = 20_000
 # `landed` and `seen` count the copies of a row with no key. Both are 0 for a row with one, which
@@ -66,8 +71,11 @@ class WindowRow(NamedTuple):
 
 
 class Window:
-    def __init__(self, database: sqlite3.Connection, landing: Landing) -> None:
+    def __init__(
+        self, database: sqlite3.Connection, landing: Landing, cover: "Cover | None"
+    ) -> None:
         self._database = database
+        self._cover = cover
         self._landing = landing
         # What this read has found in each slot, or 0 if it has not met that key.
         self._met = bytearray()
@@ -86,6 +94,7 @@ class Window:
         its own text are two keys that JSON spells alike. Without it they are one row that was
         sent twice. The answer is None for a copy that state of version 1 may or may not stand for.
         """
+        rows = self._covered(rows)
         known = self._find([row.key or row.fingerprint for row in rows])
         differing = (r for r in rows if r.key in known and known[r.key][0] != r.fingerprint)
         known |= self._find([_version(row.key, row.fingerprint) for row in differing if row.key])
@@ -139,7 +148,7 @@ class Window:
 
     def knows(self, rows: Sequence[WindowRow]) -> list[bool]:
         """Whether each row has landed, in any version."""
-        keys = [row.key or row.fingerprint for row in rows]
+        keys = [row.key or row.fingerprint for row in self._covered(rows)]
         known = self._find(keys)
         return [key in known for key in keys]
 
@@ -153,7 +162,7 @@ class Window:
         self._uncounted = False
 
     async def load(self, file: StateFile) -> None:
-        rest, begun = b"", False
+        rest, begun, shown = b"", False, None
         try:
             async with aclosing(self._landing.read(file, file.sync_id, file.key_version)) as pieces:
                 async for piece in pieces:
@@ -163,9 +172,11 @@ class Window:
                         if not (self._uncounted or rest.startswith(STATE_HEADER)):
                             raise Corrupt(f"{file.key} is not state that this version can read.")
                         rest, begun = rest[len(STATE_HEADER) :], True
+                    if begun and self._cover and not shown and len(rest) >= _NONCE_BYTES:
+                        shown, rest = self._cover.stream(rest[:_NONCE_BYTES]), rest[_NONCE_BYTES:]
                     whole = len(rest) - len(rest) % _RECORD.size
-                    await run_sync(self._insert, rest[:whole])
-                    rest = rest[whole:]
+                    records, rest = rest[:whole], rest[whole:]
+                    await run_sync(self._insert, shown.update(records) if shown else records)
         except Corrupt as error:
             error.fix = "Restore it, or start afresh with --full or `offtake source state reset`."
             raise
@@ -184,11 +195,21 @@ class Window:
         path = f"{name}.state"
         async with self._landing.stage(target, path) as out:
             await out.write(STATE_HEADER)
+            hidden = None
             while data := await run_sync(pack):
-                await out.write(data)
+                if self._cover and not hidden:  # only now, so that no rows leave just the header
+                    await out.write(nonce := os.urandom(_NONCE_BYTES))
+                    hidden = self._cover.stream(nonce)
+                await out.write(hidden.update(data) if hidden else data)
         return StateFile(
             path=path, sync_id=target.sync_id, key_version=target.key_version, **dict(out.staged())
         )
+
+    def _covered(self, rows: Sequence[WindowRow]) -> Sequence[WindowRow]:
+        if self._cover is None:
+            return rows
+        keyed = self._cover.digest
+        return [WindowRow(key and keyed(key), keyed(held), at) for key, held, at in rows]
 
     def _insert(self, records: bytes) -> None:
         rows = enumerate(_RECORD.iter_unpack(records), len(self._met))
@@ -214,12 +235,14 @@ def _batches(keys: list[bytes]) -> Iterator[list[bytes]]:
 
 
 @asynccontextmanager
-async def open_window(landing: Landing) -> AsyncIterator[Window]:
+async def open_window(landing: Landing, cover: "Cover | None" = None) -> AsyncIterator[Window]:
     try:
         # With no name, SQLite uses a private file that goes with the process.
-        with closing(sqlite3.connect("", check_same_thread=False)) as database:
+        # It holds each row's position, which a masked cursor must not leave on any disk.
+        name = ":memory:" if cover and cover.hides_cursor else ""
+        with closing(sqlite3.connect(name, check_same_thread=False)) as database:
             database.executescript(_SCHEMA)
-            yield Window(database, landing)
+            yield Window(database, landing, cover)
     except sqlite3.OperationalError:
         raise WriteFailed(
             "The temporary file of rows already landed could not be written.",

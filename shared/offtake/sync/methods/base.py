@@ -5,7 +5,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from offtake.engine.batch import Take
+from offtake.engine.discretion import without_members
 from offtake.model.lake import Extent, TableState
+from offtake.sync.masks import masks_changed
 from offtake.sync.reader import InputReader
 from offtake.sync.records import Input
 
@@ -44,10 +46,14 @@ class Method(ABC):
             return self._restart(
                 before, f"The model of {now.output} changed, so all of it landed again."
             )
-        outline = None if full else before.outline
-        self.table = replace(self.table, state=replace(now, fields=before.fields, outline=outline))
+        remasked = masks_changed(before, now)
+        outline = None if full or remasked else before.outline
+        fields = without_members(before.fields, self.table.step.masks)
+        self.table = replace(self.table, state=replace(now, fields=fields, outline=outline))
         if full:
             return Resumed(self.table)
+        if remasked:
+            return self._restart(before, remasked)
         if before.origin != now.origin:
             note = f"{now.table} is another table than at the last sync, so all of it landed."
             return self._restart(before, note)

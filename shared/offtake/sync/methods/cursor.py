@@ -6,9 +6,9 @@ are (`window`). What has landed is known in one of three ways:
 - From the state file of the last sync. This is the usual one.
 - By `recall`, from the landed files, when the state file cannot answer for all that will be read:
   the lookback is longer, or the server, request, settings, cursor or key is another.
-- Files that went through a model, `types` or Parquet do not hold the lines that were read. If only
-  the server or the cursor's type has `moved`, the state file is trusted once a row that it knows
-  is met again.
+- Files that went through a model, masks, `types` or Parquet do not hold the lines that were read.
+  If only the server or the cursor's type has `moved`, the state file is trusted once a row that it
+  knows is met again.
 """
 
 import math
@@ -28,6 +28,7 @@ from offtake.model.lake import TableState
 from offtake.model.plan import Step
 from offtake.model.schema import Kind
 from offtake.model.traits import CLOCKS, NUMBERS, Traits
+from offtake.sync.masks import cover_of, masks_on_cursor
 from offtake.sync.methods.base import Method, Outcome, Resumed
 from offtake.sync.methods.increment import Increment, lines_of, rounded
 from offtake.sync.methods.rows import Parse, row_parser
@@ -50,6 +51,11 @@ class CursorMethod(Method):
             scale = "number" if field.kind in NUMBERS else "time"
         placed = place(text, documents=table.sampled)
         label = f"The cursor of {table.step.label}"
+        if any(mask.bound for mask in masks_on_cursor(table)):
+            raise InvalidInput(
+                f"{label} is masked by its connection, and to set it would reveal its values.",
+                fix="`offtake source state reset` makes the next sync read every row again.",
+            )
         if placed is None or scale not in (None, placed.scale):
             wanted = {"number": "a number", "time": "a time", None: "a time or a number"}[scale]
             raise InvalidInput(f"{label} is {wanted}.", fix="Write 2026-01-31T09:30:00Z, or 1234.")
@@ -137,7 +143,7 @@ class CursorMethod(Method):
         table, state, label = self.table, self.table.state, self.table.step.label
         traits, began = await reader.traits(table.step), time.time_ns()
         cursor, parse = Cursor(table, began, by_clock=not self.can_query), self._parser(traits)
-        async with open_window(reader.landing) as window:
+        async with open_window(reader.landing, cover_of(table)) as window:
             rows = Increment(label, cursor, window, parse, copies=self.can_query)
             recalled, warnings = False, []
             if table.recall or cursor.widened:
@@ -282,7 +288,9 @@ class CursorMethod(Method):
     def _unknown(self, cause: str) -> ReadFailed:
         """To read on could lose rows, and to start again would double them."""
         files = "Its landed files are gone or altered, and so"
-        witness = files if self.table.lands_as_is else "What a model, `types` or Parquet landed"
+        witness = (
+            files if self.table.lands_as_is else "What a model, masks, `types` or Parquet landed"
+        )
         return ReadFailed(
             f"{cause}. {witness} cannot say which rows have landed.",
             fix="Sync with --full to land every row again, or say where to go on from with"

@@ -20,6 +20,7 @@ from offtake.model.errors import ReadFailed
 from offtake.model.lake import TableState
 from offtake.model.manifest import Reading
 from offtake.model.plan import Step
+from offtake.sync.masks import cover_of
 from offtake.sync.methods.base import Method, Outcome, Resumed
 from offtake.sync.reader import InputReader
 from offtake.sync.scope import GONE
@@ -46,7 +47,7 @@ class FilesMethod(Method):
         if not (files or state.file):
             return Outcome(replace(state, fields=()), (f"{label} has no file yet.", *left_out))
         connector = reader.file_connector(await reader.connection(step))
-        async with open_window(reader.landing) as window:
+        async with open_window(reader.landing, cover_of(self.table)) as window:
             if state.file:
                 await window.load(state.file)
             rows = [WindowRow(_digest(file.key), _digest(file.etag), ALWAYS) for file in files]
