@@ -1,9 +1,10 @@
 """The end of every row's path: through the step's transforms, and into its format."""
 
+from collections.abc import Sequence
 from functools import partial
 from pkgutil import resolve_name
 
-from offtake.engine.batch import Read, Take
+from offtake.engine.batch import Batch, Read, Take
 from offtake.engine.read import Emit, Encode
 from offtake.engine.workers import in_order
 from offtake.model.manifest import Reading
@@ -25,3 +26,15 @@ async def transformed(step: Step, read: Read, take: Take) -> Reading:
     retyped = resolve_name("offtake.transforms.retype:retyped")
     async with in_order(partial(retyped, step.types, step.label), take) as put:
         return await read(put)
+
+
+async def open_fields(step: Step, read: Read) -> Sequence[str]:
+    """Those that would get their types from their values, which differ from part to part."""
+    tables = []
+
+    async def take(batch: Batch) -> None:
+        tables.append(batch.table)
+
+    await transformed(step, read, take)
+    found: list[str] = resolve_name("offtake.formats.arrow.stream:open_fields")(step, tables[0])
+    return found

@@ -10,6 +10,7 @@ from typing import Protocol, runtime_checkable
 from offtake.engine.core import Core, Request
 from offtake.engine.deadline import clean_up
 from offtake.engine.job import Receipt
+from offtake.engine.parts import agreed
 from offtake.engine.ports import Sink
 from offtake.engine.read import BorrowSlots, Emit
 from offtake.engine.write import DigestWriter
@@ -40,6 +41,7 @@ class Extraction:
         return await self.core.read(self.tenant, task, emit, borrow, self.limits)
 
     async def commit(self, receipts: Sequence[Receipt[Reading]]) -> Manifest:
+        receipts = [*agreed(receipts)]
         objects = [each.stored for each in receipts]
         warnings = [warning for each in receipts for warning in each.reading.warnings]
         for name in _unshared(receipts):

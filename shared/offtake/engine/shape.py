@@ -28,6 +28,8 @@ def limit_failures(request: JobRequest, limits: Limits) -> Iterator[Failure]:
     over = partial(over_limit, limits)
     size = json_size(request.model_dump(include=set(JobRequest.model_fields), exclude_unset=True))
     yield from over("max_request_bytes", size, "bytes in the request")
+    if isinstance(request.parts, int):
+        yield from over("max_parts", request.parts, "parts")
     data = request.data_request
     yield from over("max_connections", len(data.config_names), "connections")
     for name in data.config_names:

@@ -27,6 +27,7 @@ from offtake.model.errors import InvalidInput
 from offtake.model.limits import MAX_METADATA_BYTES, Overrides
 from offtake.model.masks import FieldRules
 from offtake.model.names import schema_asked
+from offtake.model.parts import Parts
 from offtake.model.schema import Kind
 from offtake.model.type_words import declared_field
 
@@ -179,7 +180,10 @@ class JobRequest(Model):
     consistency: Consistency | None = Field(
         None,
         description="job: all tables of a connection are from one moment, which is the default on"
-        " PostgreSQL. table: each is from its own.",
+        " PostgreSQL. table: each is from its own. part: each part is from its own.",
+    )
+    parts: Parts | None = Field(
+        None, description="Split each table into this many files, read side by side, or `auto`."
     )
     request_id: RequestId | None = Field(None, description="The caller's idempotency key.")
     metadata: Metadata = Field(default={}, description="Up to 8 KiB, echoed in every event.")

@@ -25,6 +25,7 @@ class Overrides(Model):
     max_connections: PositiveInt | None = None
     max_tables: PositiveInt | None = None
     max_fields: PositiveInt | None = None
+    max_parts: PositiveInt | None = None
     deadline_seconds: Seconds | None = None
     max_result_bytes: PositiveInt | None = None
     max_row_bytes: PositiveInt | None = None
@@ -37,6 +38,7 @@ class Limits(Model):
     max_connections: PositiveInt = Field(10, description="Connections in a job.")
     max_tables: PositiveInt = Field(20, description="Tables of one connection in a job.")
     max_fields: PositiveInt | None = Field(50, description="Named fields of one table.")
+    max_parts: PositiveInt = Field(1000, description="Parts of all the split tables of a job.")
     deadline_seconds: Seconds | None = Field(
         300, description="Time a job may spend planning and reading."
     )
@@ -47,6 +49,7 @@ class Limits(Model):
     def for_large_work(self) -> Self:
         """The limits of `offtake run` and of syncs, keeping any that were set explicitly."""
         large = {"max_tables": 10_000, "max_fields": None, "deadline_seconds": None}
+        large["max_parts"] = 100_000
         update = {name: value for name, value in large.items() if name not in self.model_fields_set}
         return self.model_copy(update=update)
 

@@ -108,6 +108,8 @@ def hash_request(tenant: str, request: JobRequest) -> str:
         canonical.append({"exclude": exclude, "queries": data.queries})
     if request.consistency:
         canonical.append(request.consistency)
+    if request.parts:
+        canonical.append({"parts": request.parts})
     return hashlib.sha256(json.canonical(canonical)).hexdigest()
 
 

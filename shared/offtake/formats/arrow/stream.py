@@ -13,7 +13,7 @@ from offtake.engine.workers import in_order
 from offtake.formats.arrow.cast import Cast
 from offtake.formats.arrow.spool import Spool, as_columns
 from offtake.formats.arrow.typed import batch_bytes
-from offtake.formats.arrow.types import ARROW, Consumer, TypedField, is_settled, is_wide
+from offtake.formats.arrow.types import ARROW, PARQUET, Consumer, TypedField, is_settled, is_wide
 from offtake.formats.arrow.wider import widened
 from offtake.model.errors import InvalidInput
 from offtake.model.manifest import Reading
@@ -101,6 +101,14 @@ async def record_batches(
         if consumer is not ARROW and is_wide(field.type)
     )
     return reading.typed((field.type.named(field.name) for field in cast.fields), warnings)
+
+
+def open_fields(step: Step, table: Table) -> list[str]:
+    """Those that a Parquet file of the step would type by their values."""
+    if table.sampled:
+        named = step.fields or ["*"]
+        return [name for name in named if name not in step.types or len(path_of(name)) > 1]
+    return [field.name for field in table.fields if not is_settled(field, PARQUET)]
 
 
 async def _nothing(result: None) -> None:
