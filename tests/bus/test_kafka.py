@@ -179,7 +179,11 @@ async def test_a_paused_member_keeps_its_partitions_and_a_stuck_one_loses_them(k
 
             await eventually(stuck_has_left, PATIENCE)
         assert (await paused.receive()).value == b"1"
-        assert isinstance(await stuck.receive(), Revoked)
+        # The broker shows the group empty before the member has its reply, and until then the
+        # member gives what it had fetched.
+        async with asyncio.timeout(PATIENCE):
+            while not isinstance(received := await stuck.receive(), Revoked):
+                assert received.value in (b"1", b"2")
         assert values(await take(stuck, 1)) == [b"0"]
 
 

@@ -320,24 +320,6 @@ async def test_a_job_that_nobody_works_on_fails_in_the_end(idle):
     assert view.error.code == "stalled"
 
 
-async def test_requests_of_a_tenant_whose_catalog_is_down_give_up_their_turn(idle, monkeypatch):
-    catalog_of = idle.platform.catalogs.of
-
-    async def one_is_down(tenant):
-        if tenant == "down":
-            raise Unavailable("The catalog cannot be used.")
-        return await catalog_of(tenant)
-
-    monkeypatch.setattr(idle.platform.catalogs, "of", one_is_down)
-    monkeypatch.setattr("offtake.pipeline.consuming._TURN_SECONDS", math.inf)
-    await idle.publish(job(["orders"]), tenant=b"down")
-    await idle.publish(job(["orders"]))
-    async with idle.roles("planner"):
-        events = await idle.events(until="job.planned")
-
-    assert {event.data["tenantId"] for event in events} == {TENANT}
-
-
 async def test_a_planner_says_when_a_job_is_in_another_catalog(pipeline):
     with capture_logs() as lines:
         await pipeline.platform.bus.publish([JobPointer(tenant=TENANT, job_id=new_id()).outgoing()])

@@ -15,6 +15,7 @@ import anyio
 from offtake.catalog.records import JobRecord, Task
 from offtake.engine.deadline import deadline_exceeded
 from offtake.engine.slots import when_free
+from offtake.engine.waits import awaiting
 from offtake.model.base import Model
 from offtake.model.errors import OfftakeError
 from offtake.model.event import TaskStarted
@@ -137,7 +138,7 @@ class Attempt:
         others = await persist(self._give_way)
         if not others:
             return False
-        with self.waiting():
+        with self.waiting(), awaiting():
             pause = 0.01
             while others <= await persist(self._readers):
                 await anyio.sleep(pause)

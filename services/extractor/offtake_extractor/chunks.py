@@ -84,9 +84,11 @@ async def open_chunks(attempt: Attempt) -> AsyncIterator[ChunkWriter]:
 
 async def _publish(attempt: Attempt, queue: MemoryObjectReceiveStream[Outgoing]) -> None:
     batch: list[Outgoing] = []
+    # After its last row a read no longer minds a stall, but a shared snapshot is still held.
+    seconds = attempt.platform.engine.stall_seconds if attempt.role else None
     async for message in queue:
         batch.append(message)
         if len(batch) == _BUFFERED_CHUNKS or not queue.statistics().current_buffer_used:
             # The sink drops repeats, so a batch that may have got through is safe to send again.
-            await persist(lambda: attempt.platform.bus.publish(batch))
+            await persist(lambda: attempt.platform.bus.publish(batch), seconds)
             batch.clear()

@@ -7,6 +7,7 @@ from functools import partial
 import anyio
 
 from offtake.engine.lanes import SNAPSHOT_TRIES
+from offtake.engine.waits import awaiting
 from offtake.model.errors import OfftakeError, ReadFailed
 from offtake.model.plan import Step
 from offtake.pipeline.runtime import persist
@@ -36,7 +37,7 @@ async def under_snapshot(attempt: Attempt, read: Callable[[], Awaitable[None]]) 
         return
     lane = lanes.open([await _step(attempt, attempt.task_id)], attempt.snapshot, last_try=last_try)
     async with AsyncExitStack() as stack:
-        with attempt.waiting():
+        with attempt.waiting(), awaiting():
             try:
                 await stack.enter_async_context(lane)
             except OfftakeError:

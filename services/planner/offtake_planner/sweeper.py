@@ -4,6 +4,7 @@ import math
 import time
 
 from offtake.catalog.records import Task
+from offtake.engine.tasks import task_group
 from offtake.model.errors import Stalled, StreamLost, WorkerLost
 from offtake.model.status import Status, TaskState
 from offtake.pipeline import lifecycle
@@ -15,9 +16,14 @@ from offtake.pipeline.runtime import contained
 
 async def recover(platform: Platform) -> None:
     """Restart at once whatever was under way. Only for a lone process, as it starts."""
-    for tenant in await platform.catalogs.tenants():
+
+    async def sweep(tenant: str) -> None:
         with contained("recovery", tenant=tenant):
             await Sweeper(platform, tenant, restarted=True).sweep()
+
+    async with task_group() as group:
+        for tenant in await platform.catalogs.tenants():
+            group.start_soon(sweep, tenant)
 
 
 class Sweeper:

@@ -1,27 +1,32 @@
 """The sink's loop: routes chunks to their objects, and commits only what is safely stored."""
 
-from contextlib import suppress
+from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NoReturn
 
 import anyio
 from anyio.abc import TaskGroup
-from anyio.streams.memory import MemoryObjectSendStream
 
 from offtake.bus.port import Message, Revoked, Subscription, Topic
 from offtake.engine.tasks import task_group
+from offtake.engine.waits import Activity
+from offtake.model.limits import MIB
 from offtake.pipeline import metrics
 from offtake.pipeline.consuming import Offsets, dead_letter
 from offtake.pipeline.messages import Finalise, StreamMessage, Unreadable, read_chunk_message
 from offtake.pipeline.platform import Platform
 from offtake.pipeline.runtime import beside, contained, for_each_tenant, until
 from offtake_sink.finaliser import finalise
+from offtake_sink.inbox import Inbox
 from offtake_sink.janitor import tidy
-from offtake_sink.streams import Inbox, StreamWriter
+from offtake_sink.streams import StreamWriter
 
 GROUP = "offtake-sink"
 _BUFFERED_CHUNKS = 4
+# Beyond those, for all the objects that wait for their tenants' catalogs.
+PARKED_BYTES = 64 * MIB
+_LOOK_SECONDS = 0.25
 
 
 class SinkService:
@@ -51,8 +56,10 @@ class SinkService:
 
 @dataclass
 class _Open:
+    tenant: str
     first_offset: int
-    inbox: MemoryObjectSendStream[tuple[StreamMessage, bytes]]
+    inbox: Inbox = field(default_factory=Inbox)
+    activity: Activity = field(default_factory=Activity)
     scope: anyio.CancelScope = field(default_factory=anyio.CancelScope)
 
 
@@ -102,24 +109,39 @@ class _Router:
             return
         entry = partition.open.get(header.stream)
         if entry is None:
-            send, inbox = anyio.create_memory_object_stream[tuple[StreamMessage, bytes]](
-                _BUFFERED_CHUNKS
-            )
-            entry = partition.open[header.stream] = _Open(message.offset, send)
+            entry = partition.open[header.stream] = _Open(header.tenant, message.offset)
             partition.needed.add(message.offset)
-            self._workers.start_soon(self._write, message.partition, partition, header, inbox)
-        # A writer that has stopped has settled its attempt, and wants no more of it.
-        with suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
-            await entry.inbox.send((header, sealed))
+            self._workers.start_soon(self._write, message.partition, partition, header)
+        while len(entry.inbox) >= _BUFFERED_CHUNKS and not self._passes(entry):
+            with anyio.move_on_after(_LOOK_SECONDS):
+                await entry.inbox.taken()
+        entry.inbox.put(header, sealed)
 
-    async def _write(
-        self, number: int, partition: _Partition, first: StreamMessage, inbox: Inbox
-    ) -> None:
+    def _passes(self, entry: _Open) -> bool:
+        """Whether to go on without waiting for this writer, because its tenant's catalog is down.
+
+        Its chunks are kept while there is room. Otherwise its table is read again.
+        """
+        if self._platform.catalogs.sole_tenant:
+            return False
+        entries = [
+            each for partition in self._partitions.values() for each in partition.open.values()
+        ]
+        if not any(each.activity.is_idle for each in entries if each.tenant == entry.tenant):
+            return False
+        parked = (each.inbox for each in entries if len(each.inbox) > _BUFFERED_CHUNKS)
+        if sum(inbox.size_bytes for inbox in parked) >= PARKED_BYTES:
+            entry.scope.cancel()
+            entry.inbox.close()
+        return True
+
+    async def _write(self, number: int, partition: _Partition, first: StreamMessage) -> None:
         entry = partition.open[first.stream]
+        entry.activity.adopt()
         ids = {"tenant": first.tenant, "job_id": first.job_id, "task_id": first.task_id}
         counted = metrics.OBJECTS_OPEN.track_inprogress()
-        with entry.scope, entry.inbox, inbox, counted, contained("storing", **ids):
-            if await StreamWriter(self._platform, first, inbox).store():
+        with entry.scope, closing(entry.inbox), counted, contained("storing", **ids):
+            if await StreamWriter(self._platform, first, entry.inbox).store():
                 self._start_finalising(first.tenant, first.job_id)
         partition.needed.discard(partition.open.pop(first.stream).first_offset)
         if self._partitions.get(number) is partition:

@@ -6,7 +6,6 @@ from functools import partial
 from typing import TypeVar
 
 import anyio
-from anyio.streams.memory import MemoryObjectReceiveStream
 
 from offtake.catalog.records import JobRecord
 from offtake.model.errors import OfftakeError, StreamLost, Unavailable
@@ -23,9 +22,9 @@ from offtake.pipeline.platform import Platform
 from offtake.pipeline.runtime import explain, persist
 from offtake.pipeline.sealing import REPORT_CHUNKS, ChunkCipher
 from offtake.store.objects import ObjectWriter
+from offtake_sink.inbox import Inbox
 
 T = TypeVar("T")
-Inbox = MemoryObjectReceiveStream[tuple[StreamMessage, bytes]]
 
 
 class _Superseded(Exception):

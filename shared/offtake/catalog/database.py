@@ -21,6 +21,7 @@ from sqlalchemy.pool import ConnectionPoolEntry
 
 from offtake.connectors import addresses
 from offtake.connectors.access import system_resolver
+from offtake.engine.waits import awaiting
 from offtake.model.errors import InvalidInput, Unavailable
 
 _MAX_CONNECTIONS = 10
@@ -53,13 +54,14 @@ class Database:
 
     @asynccontextmanager
     async def read(self) -> AsyncIterator[AsyncConnection]:
-        with anyio.CancelScope(shield=True), _outages():
+        with awaiting(), anyio.CancelScope(shield=True), _outages():
             async with self._reader.connect() as connection:
                 yield connection
 
     @asynccontextmanager
     async def write(self) -> AsyncIterator[AsyncConnection]:
         async with AsyncExitStack() as stack:
+            stack.enter_context(awaiting())
             if self._is_sqlite:
                 await stack.enter_async_context(self._writer)
             with anyio.CancelScope(shield=True), _outages():

@@ -14,6 +14,7 @@ from offtake.engine.planning import Verdict, examine
 from offtake.engine.ports import ConnectionStore, Connector, Connectors, LaneConnector, SchemaCache
 from offtake.engine.read import STALL_SECONDS, BorrowSlots, Emit, Encode, no_slots, read_step
 from offtake.engine.slots import DEFAULT_SLOTS, LocalTurns, Turns
+from offtake.engine.waits import listening
 from offtake.model.connection import Connection
 from offtake.model.consistency import Consistency
 from offtake.model.failure import Failure
@@ -49,7 +50,7 @@ class Core:
         self.connectors = connectors
         self.encode = encode
         self.connections = Connections(connections, connectors, self.check_tenant)
-        self._discovery = Discovery(schemas, connectors, self.turns)
+        self._discovery = Discovery(schemas, connectors, self.turns, stall_seconds)
         self._host_check = check_tenant
 
     def reading_by(self, turns: Turns) -> Self:
@@ -72,7 +73,12 @@ class Core:
         """The tables as they are now: never cached, and with no sample."""
         held = lane_for(connection)
         connector = held.lane if held else self.connectors.open(tenant, connection)
-        return await self.turns.take(tenant, partial(connector.discover, sample=False))
+
+        async def discover() -> Schema:
+            with listening(f"the tables of {connection.config_name}", self.stall_seconds):
+                return await connector.discover(sample=False)
+
+        return await self.turns.take(tenant, discover)
 
     async def describe(self, tenant: str, connection: Connection, name: str, sql: str) -> Table:
         """A user's query as a table, for a step that has it as `query`. Raises InvalidQuery."""

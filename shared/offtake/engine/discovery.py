@@ -9,6 +9,7 @@ import anyio
 
 from offtake.engine.ports import Connectors, QueryConnector, SchemaCache, StoredConnection
 from offtake.engine.slots import Turns
+from offtake.engine.waits import awaiting, listening
 from offtake.model.connection import Connection, QueryConnection
 from offtake.model.errors import InvalidQuery, OfftakeError, SourceUnreachable
 from offtake.model.names import table_spelling
@@ -25,7 +26,10 @@ class _Flight:
 
 
 class Discovery:
-    def __init__(self, cache: SchemaCache, connectors: Connectors, turns: Turns) -> None:
+    def __init__(
+        self, cache: SchemaCache, connectors: Connectors, turns: Turns, stall_seconds: float
+    ) -> None:
+        self._stall_seconds = stall_seconds
         self._cache = cache
         self._connectors = connectors
         self._turns = turns
@@ -46,7 +50,8 @@ class Discovery:
         key = (tenant, stored.revision, sample)
         asked_at = datetime.now(UTC)
         while flight := self._flights.get(key):
-            await flight.done.wait()
+            with awaiting():
+                await flight.done.wait()
             if isinstance(flight.outcome, OfftakeError):
                 raise flight.outcome
             # A look that began before this call may have missed a table made just before it.
@@ -68,12 +73,20 @@ class Discovery:
         """A user's query as a table of that name. Raises InvalidQuery."""
         check_runs_queries(connection)
         connector = cast(QueryConnector, self._connectors.open(tenant, connection))
-        return await self._turns.take(tenant, partial(connector.describe, name, sql))
+
+        async def describe() -> Table:
+            with listening(f"{connection.config_name}.{name}", self._stall_seconds):
+                return await connector.describe(name, sql)
+
+        return await self._turns.take(tenant, describe)
 
     async def _discover(self, tenant: str, stored: StoredConnection, sample: bool) -> Snapshot:
         name = stored.connection.config_name
         taken_at = datetime.now(UTC)
-        with anyio.move_on_after(DISCOVER_SECONDS) as scope:
+        with (
+            listening(f"the tables of {name}", self._stall_seconds),
+            anyio.move_on_after(DISCOVER_SECONDS) as scope,
+        ):
             schema = await self._connectors.open(tenant, stored.connection).discover(sample=sample)
         if scope.cancelled_caught:
             raise SourceUnreachable(

@@ -17,6 +17,7 @@ from dataclasses import dataclass
 
 from offtake.engine.batch import Batch, Take
 from offtake.engine.ports import Connector, Lane, LaneConnector
+from offtake.engine.waits import listening
 from offtake.model.connection import Connection
 from offtake.model.consistency import Consistency, SnapshotLost
 from offtake.model.errors import SourceFull, SourceUnreachable
@@ -115,11 +116,13 @@ class Lanes:
     ) -> AsyncIterator[Lane]:
         """The engine's reads within use this lane. SourceFull means that it did not open."""
         may_lose = last_try and not any(step.consistency_asked for step in shared)
-        async with self.connector.lane(shared, join, self.stall_seconds) as lane:
-            mark = _open.set(OpenLane(self.connection, lane, bool(shared), may_lose))
-            try:
-                yield lane
-            except SourceFull as error:
-                raise SourceUnreachable(error.message, fix=error.fix) from None
-            finally:
-                _open.reset(mark)
+        with listening(self.connection.config_name, self.stall_seconds) as login:
+            async with self.connector.lane(shared, join, self.stall_seconds) as lane:
+                login.end()
+                mark = _open.set(OpenLane(self.connection, lane, bool(shared), may_lose))
+                try:
+                    yield lane
+                except SourceFull as error:
+                    raise SourceUnreachable(error.message, fix=error.fix) from None
+                finally:
+                    _open.reset(mark)

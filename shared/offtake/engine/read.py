@@ -1,5 +1,6 @@
 """The reading half: one step, from its connector into checked and counted batches."""
 
+import math
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
@@ -8,13 +9,14 @@ from anyio import to_thread
 
 from offtake.engine.batch import Batch, Lines, Read, Take
 from offtake.engine.ports import Connector
+from offtake.engine.waits import excused, heard, listening
 from offtake.model.errors import ReadFailed, ReadInterrupted, SourceFull, TooLarge
 from offtake.model.limits import setting_of
 from offtake.model.manifest import Reading
 from offtake.model.plan import Step
 from offtake.model.schema import Table
 
-# How long a read may wait for its rows to be taken, while it holds a snapshot and locks.
+# How long a read may wait for its source, or for its rows to be taken, while it holds locks.
 STALL_SECONDS = 900
 
 
@@ -62,9 +64,11 @@ class _Outlet:
         return self._table
 
     async def borrow_slots(self, wanted: int) -> int:
-        return await self._borrow(wanted)
+        with excused():
+            return await self._borrow(wanted)
 
     async def write(self, rows: Batch | bytes) -> None:
+        heard()
         async with self._turn:
             batch = await self.lines(rows) if isinstance(rows, bytes | bytearray) else rows
             limit = self._step.limit
@@ -89,7 +93,7 @@ class _Outlet:
         return Lines(self._table or unknown, data)
 
     async def _hand_over(self, batch: Batch) -> None:
-        with anyio.move_on_after(self.stall_seconds) as waiting:
+        with excused(), anyio.move_on_after(self.stall_seconds) as waiting:
             await self._take(batch)
         if waiting.cancelled_caught:
             raise ReadInterrupted(
@@ -123,7 +127,7 @@ async def read_step(
     outlet = _Outlet(connector, step, take, max_row_bytes, borrow, stall_seconds)
     reading = Reading(fields=())
     try:
-        with outlet.scope:
+        with listening(step.label, stall_seconds or math.inf), outlet.scope:
             reading = await connector.read(step, outlet)
     except SourceFull as error:
         if outlet.rows:  # the read would be made again, and give them twice

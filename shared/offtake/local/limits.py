@@ -24,7 +24,7 @@ class ReadSettings(BaseModel):
     )
     stall_seconds: Seconds = Field(
         STALL_SECONDS,
-        description="How long a read waits for its rows to be taken, before it frees its locks.",
+        description="How long a read waits for a silent source, or for its rows to be taken.",
     )
 
 

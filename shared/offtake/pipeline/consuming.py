@@ -1,8 +1,14 @@
-"""Taking messages from a topic: acknowledge each once it is accepted, then do its work."""
+"""Taking messages from a topic: acknowledge each once it is accepted, then do its work.
+
+One job or tenant never holds up the rest. Work that only waits, for a source or a catalog, gives
+its room to the next message. Messages that must keep their order wait in a line for each tenant.
+"""
 
 import hashlib
+from collections import deque
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NoReturn
 
 import anyio
@@ -12,7 +18,8 @@ from anyio.abc import TaskGroup
 from offtake.bus.port import Bus, Message, Revoked, Subscription, Topic
 from offtake.bus.topics import topics
 from offtake.engine.tasks import task_group
-from offtake.model.errors import Unavailable
+from offtake.engine.waits import Activity
+from offtake.model.limits import MIB
 from offtake.pipeline import metrics
 from offtake.pipeline.messages import DeadLetter, Unreadable
 from offtake.pipeline.platform import Platform
@@ -21,9 +28,13 @@ from offtake.pipeline.runtime import explain, persist, until
 Work = Callable[[], Awaitable[None]]
 # Records the message in the catalog, and gives any work that follows. Must be idempotent.
 Accept = Callable[[Message], Awaitable[Work | None]]
+# The tenant among whose messages this one must be accepted in order; None if any order will do.
+LineOf = Callable[[Message], str | None]
 
-# Messages are accepted in order, but one that waits for its tenant's catalog is soon passed.
-_TURN_SECONDS = 0.25
+# Whatever they wait for, these bound the memory of the messages in hand.
+MAX_IN_HAND = 10_000
+MAX_IN_HAND_BYTES = 64 * MIB
+_LOOK_SECONDS = 0.25
 
 log = structlog.get_logger()
 
@@ -41,68 +52,146 @@ class Offsets:
 
 
 async def consume(
-    platform: Platform, topic: Topic, group: str, accept: Accept, *, room: int, stop: anyio.Event
+    platform: Platform,
+    topic: Topic,
+    group: str,
+    accept: Accept,
+    *,
+    room: int,
+    stop: anyio.Event,
+    line_of: LineOf = lambda message: None,
 ) -> None:
-    """Keep up to `room` messages in hand until `stop`, then give their work time to finish."""
+    """Work on up to `room` messages at once until `stop`, then give their work time to finish."""
     async with task_group() as workers:
         async with platform.bus.subscribe(topic, group) as subscription, until(stop.wait):
-            await _Consumer(platform.bus, subscription, accept, room).run(workers)
+            await _Consumer(platform.bus, subscription, accept, _Room(room), workers).run(line_of)
         workers.cancel_scope.deadline = anyio.current_time() + platform.timings.drain_seconds
 
 
+class _Room:
+    """An idle activity that wakes goes on at once, as it may hold locks. Only new ones wait."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._activities: set[Activity] = set()
+        self._idle: set[Activity] = set()
+        self._messages = self._bytes = 0
+        self._changed = anyio.Event()
+
+    def can_start(self) -> bool:
+        return len(self._activities) - len(self._idle) < self._size
+
+    def can_take(self) -> bool:
+        is_laden = self._messages >= MAX_IN_HAND or self._bytes >= MAX_IN_HAND_BYTES
+        return self.can_start() and not is_laden
+
+    async def wait_until(self, condition: Callable[[], bool]) -> None:
+        while not condition():
+            await self._changed.wait()
+
+    def take(self, message: Message) -> None:
+        self._messages += 1
+        self._bytes += len(message.value)
+
+    def start(self) -> Activity:
+        self._activities.add(activity := Activity())
+        return activity
+
+    def leave(self, message: Message, activity: Activity | None = None) -> None:
+        self._messages -= 1
+        self._bytes -= len(message.value)
+        self._activities -= {activity}
+        self._idle -= {activity}
+        self._announce()
+
+    async def look_for_idle(self) -> NoReturn:
+        while True:
+            await anyio.sleep(_LOOK_SECONDS)
+            self._idle = {activity for activity in self._activities if activity.is_idle}
+            self._announce()
+
+    def _announce(self) -> None:
+        self._changed.set()
+        self._changed = anyio.Event()
+
+
 class _Consumer:
-    def __init__(self, bus: Bus, subscription: Subscription, accept: Accept, room: int) -> None:
+    def __init__(
+        self, bus: Bus, subscription: Subscription, accept: Accept, room: _Room, workers: TaskGroup
+    ) -> None:
         self._bus = bus
         self._subscription = subscription
         self._accept = accept
-        self._room = anyio.Semaphore(room)
+        self._room = room
+        self._workers = workers
         self._partitions: dict[int, Offsets] = {}
+        self._lines: dict[str, deque[tuple[Message, Offsets]]] = {}
 
-    async def run(self, workers: TaskGroup) -> NoReturn:
+    async def run(self, line_of: LineOf) -> None:
         try:
-            while True:
-                if not self._room.value:
-                    async with self._subscription.paused(), self._room:
-                        pass
-                received = await self._subscription.receive()
-                if isinstance(received, Revoked):
-                    for number in received.partitions:
-                        self._partitions.pop(number, None)
-                else:
-                    with anyio.move_on_after(_TURN_SECONDS):
-                        await self._start(workers, received).wait()
+            async with task_group() as lines:
+                lines.start_soon(self._room.look_for_idle)
+                while True:
+                    message, offsets = await self._next()
+                    if (tenant := line_of(message)) is None:
+                        self._start(message, offsets)
+                        continue
+                    if tenant not in self._lines:
+                        self._lines[tenant] = deque()
+                        lines.start_soon(self._follow, tenant)
+                    self._lines[tenant].append((message, offsets))
         finally:
             self._partitions.clear()
 
-    def _start(self, workers: TaskGroup, message: Message) -> anyio.Event:
-        self._room.acquire_nowait()
-        offsets = self._partitions.setdefault(message.partition, Offsets())
-        offsets.next = message.offset + 1
-        offsets.needed.add(message.offset)
-        turn_over = anyio.Event()
-        workers.start_soon(self._handle, message, offsets, turn_over)
-        return turn_over
+    async def _next(self) -> tuple[Message, Offsets]:
+        while True:
+            if not self._room.can_take():
+                async with self._subscription.paused():
+                    await self._room.wait_until(self._room.can_take)
+            received = await self._subscription.receive()
+            if not isinstance(received, Revoked):
+                break
+            for number in received.partitions:
+                self._partitions.pop(number, None)
+        self._room.take(received)
+        offsets = self._partitions.setdefault(received.partition, Offsets())
+        offsets.next = received.offset + 1
+        offsets.needed.add(received.offset)
+        return received, offsets
 
-    async def _handle(self, message: Message, offsets: Offsets, turn_over: anyio.Event) -> None:
-        async def accept() -> Work | None:
-            try:
-                return await self._accept(message)
-            except Unavailable:
-                turn_over.set()  # at once, or a backlog of these would delay every other tenant
-                raise
+    async def _follow(self, tenant: str) -> None:
+        structlog.contextvars.bind_contextvars(tenant=tenant)
+        line = self._lines[tenant]
+        while line:
+            await self._room.wait_until(self._room.can_start)
+            message, offsets = line.popleft()
+            if self._partitions.get(message.partition) is offsets:
+                await self._start(message, offsets).wait()
+            else:  # its partition's next owner gets it again
+                self._room.leave(message)
+        del self._lines[tenant]
 
+    def _start(self, message: Message, offsets: Offsets) -> anyio.Event:
+        accepted = anyio.Event()
+        self._workers.start_soon(self._handle, message, offsets, self._room.start(), accepted)
+        return accepted
+
+    async def _handle(
+        self, message: Message, offsets: Offsets, activity: Activity, accepted: anyio.Event
+    ) -> None:
+        activity.adopt()
         work = None
         try:
-            work = await persist(accept)
+            work = await persist(partial(self._accept, message))
         except Exception as error:
             await dead_letter(self._bus, message, error)
         offsets.needed.discard(message.offset)
         if self._partitions.get(message.partition) is offsets:
             await self._subscription.commit(message.partition, offsets.safe)
-        turn_over.set()
+        accepted.set()
         if work:
             await work()
-        self._room.release()
+        self._room.leave(message, activity)
 
 
 async def dead_letter(bus: Bus, message: Message, error: Exception) -> None:

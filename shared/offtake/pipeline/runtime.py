@@ -1,21 +1,30 @@
 """Retries, chores and shutdown, once for every service."""
 
+import math
+import random
+import time
 import traceback
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
 from typing import NoReturn, Protocol, TypeVar
 
 import anyio
-import stamina
 import structlog
 
 from offtake.engine.tasks import task_group
+from offtake.engine.waits import awaiting
 from offtake.model.errors import InternalError, OfftakeError, Unavailable
 from offtake.pipeline.platform import Platform
 
 T = TypeVar("T")
 
+_FIRST_PAUSE_SECONDS = 0.1
+_LONGEST_PAUSE_SECONDS = 2
+_RETELL_SECONDS = 60
+
 log = structlog.get_logger()
+# When each tenant's outage was last logged, oldest first.
+_told: dict[tuple[str | None, str], float] = {}
 
 
 class Service(Protocol):
@@ -66,13 +75,32 @@ async def beside(*loops: Callable[[], Awaitable[object]]) -> AsyncIterator[None]
 
 async def persist(operation: Callable[[], Awaitable[T]], seconds: float | None = None) -> T:
     """Repeat an idempotent operation while the catalog, the bus or the store is unavailable."""
-    attempts = stamina.retry_context(
-        on=Unavailable, attempts=None, timeout=seconds, wait_max=2, wait_jitter=0.2
-    )
-    async for attempt in attempts:
-        with attempt:
-            result = await operation()
-    return result
+    ends_at, pause = time.monotonic() + (seconds or math.inf), _FIRST_PAUSE_SECONDS
+    with ExitStack() as outage:
+        while True:
+            try:
+                return await operation()
+            except Unavailable as error:
+                if time.monotonic() >= ends_at:
+                    raise
+                _warn("waiting for an outage to end", error)
+            if pause == _FIRST_PAUSE_SECONDS:
+                outage.enter_context(awaiting())
+            await anyio.sleep(pause * random.uniform(1, 1.2))
+            pause = min(pause * 2, _LONGEST_PAUSE_SECONDS)
+
+
+def _warn(event: str, error: OfftakeError) -> None:
+    """An outage fails all that a tenant does, many times a second, so it is told once a minute."""
+    if isinstance(error, Unavailable):
+        key = structlog.contextvars.get_contextvars().get("tenant"), error.message
+        now = time.monotonic()
+        while _told and next(iter(_told.values())) < now - _RETELL_SECONDS:
+            del _told[next(iter(_told))]
+        if key in _told:
+            return
+        _told[key] = now
+    log.warning(event, error=error.message)
 
 
 def explain(error: Exception) -> OfftakeError:
@@ -92,7 +120,7 @@ def contained(what: str, **context: str) -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            log.warning(f"{what} failed", error=explain(error).message)
+            _warn(f"{what} failed", explain(error))
 
 
 async def for_each_tenant(

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from offtake.connectors.files.pattern import Pattern
 from offtake.connectors.files.place import FileObject, Place, changed
+from offtake.engine.waits import heard
 from offtake.model.limits import MIB
 
 _PIECE_BYTES = 4 * MIB
@@ -28,6 +29,7 @@ class Contents:
         for start in range(self._hashed[file], file.size, _PIECE_BYTES):
             length = min(_PIECE_BYTES, file.size - start)
             self.see(file, start, await place.fetch(file, start, length))
+            heard()
         if self._hashed[file] != file.size:
             raise changed(file)
         return self._hashes[file].digest()

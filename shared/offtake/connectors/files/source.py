@@ -19,6 +19,7 @@ from offtake.connectors.files.packed import decompressed, member_of
 from offtake.connectors.files.place import FileObject, Place, changed
 from offtake.connectors.files.table import option
 from offtake.engine.tasks import task_group
+from offtake.engine.waits import heard
 from offtake.model.errors import ReadFailed, WriteFailed
 from offtake.model.limits import KIB, MIB
 
@@ -56,6 +57,7 @@ class FileStream(io.RawIOBase):
 
     async def _load(self, start: int, length: int) -> None:
         self._range, self._start = await self._place.fetch(self._file, start, length), start
+        heard()
         if len(self._range) != length:
             raise changed(self._file)
 

@@ -18,6 +18,7 @@ from offtake.connectors.mongodb.values import RAW, fitting
 from offtake.engine.deadline import hang_up
 from offtake.engine.ports import BLOCK_BYTES
 from offtake.engine.tasks import task_group
+from offtake.engine.waits import heard
 
 Take = Callable[[list[bytes]], Awaitable[None]]
 
@@ -167,6 +168,7 @@ class MongoSession:
                 raise reading_error(error, self._subject) from None
             reply = code
         self._commands -= 1
+        heard()
         return reply
 
 

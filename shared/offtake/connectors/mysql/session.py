@@ -12,6 +12,7 @@ from offtake.connectors.mysql.errors import DRIVER_ERRORS, code_of, reading_erro
 from offtake.connectors.mysql.packets import Packets, WireRows
 from offtake.connectors.network.dial import dial, require_user
 from offtake.engine.deadline import hang_up
+from offtake.engine.waits import heard
 from offtake.formats.arrow.text import Array
 from offtake.model.errors import OfftakeError
 
@@ -139,6 +140,7 @@ class MysqlSession:
             yield
         except DRIVER_ERRORS as error:
             raise reading_error(error, self.subject) from None
+        heard()
 
 
 def _text(value: bytes | None) -> str | None:

@@ -14,6 +14,7 @@ from offtake.connectors.sql.query import select
 from offtake.connectors.sql.rows import RowEncoder, inexact
 from offtake.engine.ports import Outlet
 from offtake.engine.read import row_too_large
+from offtake.engine.waits import heard
 from offtake.model.errors import InexactValue
 from offtake.model.limits import MIB
 from offtake.model.plan import Step
@@ -104,6 +105,7 @@ async def scan(
             rows = await cursor.fetchmany()
         if not rows:
             break
+        heard()
         if dialect.lobs:
             for row in rows:
                 await write([await whole(row)])

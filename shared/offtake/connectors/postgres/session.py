@@ -13,6 +13,7 @@ from offtake.connectors.postgres.connection import PostgresConnection
 from offtake.connectors.postgres.errors import DRIVER_ERRORS, reading_error, sqlstate
 from offtake.connectors.postgres.login import logged_in
 from offtake.engine.deadline import hang_up
+from offtake.engine.waits import heard
 from offtake.model.errors import ReadInterrupted
 
 _CLOSE_SECONDS = 3
@@ -175,6 +176,7 @@ class PostgresSession:
         failures: list[Exception] = []
 
         async def output(data: bytes) -> None:
+            heard()
             self._patience = _CLOSE_BETWEEN_READS_SECONDS
             try:
                 await take(data)
@@ -225,6 +227,7 @@ class PostgresSession:
             if sqlstate(error).startswith(_LOSSES):
                 raise SessionLost(explained.message, fix=explained.fix) from None
             raise explained from None
+        heard()
 
 
 @asynccontextmanager

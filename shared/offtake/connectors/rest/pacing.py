@@ -11,6 +11,7 @@ from email.utils import parsedate_to_datetime
 import anyio
 import httpx
 
+from offtake.engine.waits import awaiting, excused
 from offtake.model.errors import DeadlineExceeded, ReadFailed
 
 MAX_BACKOFF_SECONDS = 60
@@ -30,6 +31,10 @@ class Pace:
         self._queue = anyio.Lock(fast_acquire=True)
 
     async def turn(self) -> None:
+        with excused(), awaiting():
+            await self._turn()
+
+    async def _turn(self) -> None:
         async with self._queue:
             while anyio.current_time() < self._next:  # noqa: ASYNC110 - `heed` may move it
                 await anyio.sleep_until(self._next)

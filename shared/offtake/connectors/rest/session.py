@@ -20,6 +20,7 @@ from offtake.connectors.rest.request import OutgoingRequest, key_of, query_pairs
 from offtake.connectors.rest.rules import Busy, check_busy
 from offtake.connectors.rest.wire import HttpWire, Reply, origin_of, resolve_link
 from offtake.documents import json
+from offtake.engine.waits import awaiting, excused
 from offtake.model.connection import MASK
 from offtake.model.errors import (
     OfftakeError,
@@ -104,7 +105,8 @@ class RestSession:
                 resent = resent or busy.reply.status >= 500
                 check_wait(asked := asked_wait(busy.reply.headers) or 0, busy.answered)
                 wait = max(wait, asked)
-            await anyio.sleep(wait)
+            with excused(), awaiting():
+                await anyio.sleep(wait)
 
     async def _follow(self, outgoing: OutgoingRequest) -> Reply:
         trusted = True

@@ -24,6 +24,7 @@ from offtake.connectors.access import Access
 from offtake.connectors.records.size import ValueCount
 from offtake.connectors.tls import tls_context
 from offtake.engine.ports import CONNECT_SECONDS
+from offtake.engine.waits import heard
 from offtake.model.connection import Tls
 from offtake.model.errors import (
     ReadFailed,
@@ -173,6 +174,7 @@ async def _read(response: httpx.Response, label: str) -> bytes:
         chunks = _inflate(chunks, label)
     body = io.BytesIO()
     async for chunk in chunks:
+        heard()
         body.write(chunk)
         if body.tell() > MAX_REPLY_BYTES:
             raise TooLarge(

@@ -16,6 +16,7 @@ from offtake.connectors.sqlserver.errors import missing_driver, reading_error
 from offtake.connectors.sqlserver.login import log_in
 from offtake.connectors.sqlserver.relay import relayed
 from offtake.engine.ports import CONNECT_SECONDS, Outlet
+from offtake.engine.waits import heard
 
 try:
     import aioodbc
@@ -101,7 +102,9 @@ class SqlServerSession:
 
     def _rows(self, query: str, parameters: Sequence[object]) -> Iterator[Any]:
         self._start(query, parameters)
-        yield from iter(self._cursor.fetchone, None)
+        for row in iter(self._cursor.fetchone, None):
+            heard()
+            yield row
         self._finish()
 
     def _finish(self) -> None:
