@@ -75,9 +75,8 @@ class Callbacks:
     async def forget(self, ended_before: float) -> None:
         await self._sql.execute(delete(callbacks).where(callbacks.c.ended_at < ended_before))
 
-    async def secret(self, *, lock: bool = False) -> Sealed | None:
-        query = select(callback_secret)
-        row = (await self._sql.execute(query.with_for_update() if lock else query)).first()
+    async def secret(self) -> Sealed | None:
+        row = (await self._sql.execute(select(callback_secret))).first()
         return Sealed(row.key_version, row.sealed) if row else None
 
     async def add_secret(self, sealed: Sealed) -> None:

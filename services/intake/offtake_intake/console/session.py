@@ -1,6 +1,7 @@
-"""Who is signed in. All of it is in a sealed cookie, so any intake can answer any request."""
+"""Who is signed in. It is in a sealed cookie, so any intake can answer any request."""
 
 import base64
+import hashlib
 import secrets
 import time
 from contextlib import suppress
@@ -25,6 +26,10 @@ class ConsoleSession(msgspec.Struct, frozen=True, array_like=True):
     token: str = ""  # the caller's, checked again on every request; empty before signing in
     form_key: str = msgspec.field(default_factory=lambda: secrets.token_urlsafe(24))
     started_at: int = msgspec.field(default_factory=lambda: int(time.time()))
+
+    @property
+    def id(self) -> str:
+        return hashlib.sha256(self.form_key.encode()).hexdigest()
 
 
 class SessionCookie:

@@ -1,5 +1,6 @@
 """What every page and form passes through: the session, the guards, and errors as pages."""
 
+import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from urllib.parse import quote, urlencode
@@ -19,7 +20,7 @@ from offtake.web.auth import Authenticate, Unauthenticated
 from offtake.web.replies import problem, status_of
 from offtake_intake.console.forms import check_origin, read_form
 from offtake_intake.console.rendering import render
-from offtake_intake.console.session import ConsoleSession, SessionCookie
+from offtake_intake.console.session import LIFETIME_SECONDS, ConsoleSession, SessionCookie
 
 PAGE_SIZE = 50
 
@@ -88,6 +89,13 @@ class Site:
     def form(self, path: str, *, public: bool = False) -> Callable[[Handler], None]:
         return lambda handler: self._add("POST", path, handler, public)
 
+    async def sign_out(self, visit: Visit, response: Response) -> None:
+        """In the catalog too, since a copy of the cookie may be anywhere."""
+        assert visit.session
+        async with (await self._platform.catalogs.of(visit.tenant)).write() as catalog:
+            await catalog.sign_outs.add(visit.session.id, time.time() + LIFETIME_SECONDS)
+        self.signed_in.clear(visit.request, response)
+
     def _add(self, method: str, path: str, handler: Handler, public: bool) -> None:
         async def answer(request: Request) -> Response:
             visit = Visit(request, multi_tenant=self._platform.catalogs.sole_tenant is None)
@@ -117,6 +125,9 @@ class Site:
             if not (visit.session and visit.session.token):
                 raise Unauthenticated("Nobody is signed in.")
             visit.tenant = await self.authenticate(visit.session.token)
+            async with (await self._platform.catalogs.of(visit.tenant)).read() as catalog:
+                if await catalog.sign_outs.has(visit.session.id):
+                    raise Unauthenticated("This session was signed out.")
         if is_form:
             max_bytes = self._platform.engine.limits.max_request_bytes
             visit.form = await read_form(request, visit.session, max_bytes)

@@ -36,7 +36,7 @@ def add(site: Site) -> None:
     @site.form("/sign-out")
     async def sign_out(visit: Visit) -> Response:
         response = go("/sign-in")
-        site.signed_in.clear(visit.request, response)
+        await site.sign_out(visit, response)
         return response
 
 
