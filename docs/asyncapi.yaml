@@ -52,6 +52,10 @@ channels:
     address: offtake.outcomes
     description: 'Status events and digests, as CloudEvents. Key: job.'
     messages:
+      ConnectionChanged:
+        $ref: '#/components/messages/ConnectionChanged'
+      HistoryVouched:
+        $ref: '#/components/messages/HistoryVouched'
       JobAccepted:
         $ref: '#/components/messages/JobAccepted'
       JobCancelled:
@@ -66,8 +70,12 @@ channels:
         $ref: '#/components/messages/JobPlanned'
       JobRejected:
         $ref: '#/components/messages/JobRejected'
+      ResultDownloaded:
+        $ref: '#/components/messages/ResultDownloaded'
       ResultExpired:
         $ref: '#/components/messages/ResultExpired'
+      SourceChanged:
+        $ref: '#/components/messages/SourceChanged'
       SourceDrifted:
         $ref: '#/components/messages/SourceDrifted'
       SyncSkipped:
@@ -108,6 +116,8 @@ operations:
     channel:
       $ref: '#/channels/outcomes'
     messages:
+    - $ref: '#/channels/outcomes/messages/ConnectionChanged'
+    - $ref: '#/channels/outcomes/messages/HistoryVouched'
     - $ref: '#/channels/outcomes/messages/JobAccepted'
     - $ref: '#/channels/outcomes/messages/JobCancelled'
     - $ref: '#/channels/outcomes/messages/JobCompleted'
@@ -115,7 +125,9 @@ operations:
     - $ref: '#/channels/outcomes/messages/JobFailed'
     - $ref: '#/channels/outcomes/messages/JobPlanned'
     - $ref: '#/channels/outcomes/messages/JobRejected'
+    - $ref: '#/channels/outcomes/messages/ResultDownloaded'
     - $ref: '#/channels/outcomes/messages/ResultExpired'
+    - $ref: '#/channels/outcomes/messages/SourceChanged'
     - $ref: '#/channels/outcomes/messages/SourceDrifted'
     - $ref: '#/channels/outcomes/messages/SyncSkipped'
     - $ref: '#/channels/outcomes/messages/TaskCompleted'
@@ -172,6 +184,34 @@ components:
         $ref: '#/components/schemas/Finalise'
       contentType: application/octet-stream
       description: This JSON on one line, then any sealed bytes.
+    ConnectionChanged:
+      name: offtake.connection.changed
+      contentType: application/cloudevents+json
+      summary: A stored connection was created, updated or deleted.
+      payload:
+        allOf:
+        - $ref: '#/components/schemas/Event'
+        - properties:
+            type:
+              const: offtake.connection.changed
+            data:
+              allOf:
+              - $ref: '#/components/schemas/Subject'
+              - $ref: '#/components/schemas/ConnectionChanged'
+    HistoryVouched:
+      name: offtake.history.vouched
+      contentType: application/cloudevents+json
+      summary: These events and manifests, which have no signature, are the service's own.
+      payload:
+        allOf:
+        - $ref: '#/components/schemas/Event'
+        - properties:
+            type:
+              const: offtake.history.vouched
+            data:
+              allOf:
+              - $ref: '#/components/schemas/Subject'
+              - $ref: '#/components/schemas/HistoryVouched'
     JobAccepted:
       name: offtake.job.accepted
       contentType: application/cloudevents+json
@@ -270,6 +310,20 @@ components:
               allOf:
               - $ref: '#/components/schemas/Subject'
               - $ref: '#/components/schemas/JobRejected'
+    ResultDownloaded:
+      name: offtake.result.downloaded
+      contentType: application/cloudevents+json
+      summary: A caller began to download an object of the job's result.
+      payload:
+        allOf:
+        - $ref: '#/components/schemas/Event'
+        - properties:
+            type:
+              const: offtake.result.downloaded
+            data:
+              allOf:
+              - $ref: '#/components/schemas/Subject'
+              - $ref: '#/components/schemas/ResultDownloaded'
     ResultExpired:
       name: offtake.result.expired
       contentType: application/cloudevents+json
@@ -284,6 +338,20 @@ components:
               allOf:
               - $ref: '#/components/schemas/Subject'
               - $ref: '#/components/schemas/ResultExpired'
+    SourceChanged:
+      name: offtake.source.changed
+      contentType: application/cloudevents+json
+      summary: A source was applied or retired, or its cursors were changed by hand.
+      payload:
+        allOf:
+        - $ref: '#/components/schemas/Event'
+        - properties:
+            type:
+              const: offtake.source.changed
+            data:
+              allOf:
+              - $ref: '#/components/schemas/Subject'
+              - $ref: '#/components/schemas/SourceChanged'
     SourceDrifted:
       name: offtake.source.drifted
       contentType: application/cloudevents+json
@@ -449,6 +517,24 @@ components:
       - seq
       - rowCount
       - sizeBytes
+    ConnectionChanged:
+      description: A stored connection was created, updated or deleted.
+      properties:
+        configName:
+          title: Configname
+          type: string
+        action:
+          enum:
+          - create
+          - update
+          - delete
+          title: Action
+          type: string
+      required:
+      - configName
+      - action
+      title: ConnectionChanged
+      type: object
     DataRequest:
       additionalProperties: false
       anyOf:
@@ -701,7 +787,7 @@ components:
           title: Type
           type: string
         subject:
-          description: The job's id.
+          description: The job's id; or an id of its own, if it is of no job.
           title: Subject
           type: string
         time:
@@ -723,6 +809,13 @@ components:
           additionalProperties: true
           title: Data
           type: object
+        signature:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+          description: Ed25519, in base64, of the canonical event without this key and `hmac`.
+          title: Signature
         hmac:
           description: HMAC-SHA256 of the canonical event without this key.
           title: Hmac
@@ -801,6 +894,19 @@ components:
       - type
       - tenant
       - jobId
+    HistoryVouched:
+      description: These events and manifests, which have no signature, are the service's own.
+      properties:
+        digests:
+          description: SHA-256 of the exact bytes of each.
+          items:
+            type: string
+          title: Digests
+          type: array
+      required:
+      - digests
+      title: HistoryVouched
+      type: object
     JobAccepted:
       description: The request was admitted as a new job.
       properties:
@@ -863,6 +969,13 @@ components:
           description: The manifest's HMAC-SHA256.
           title: Hmac
           type: string
+        manifestSha256:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+          description: Of the manifest, as it is stored.
+          title: Manifestsha256
         rowCount:
           title: Rowcount
           type: integer
@@ -1011,6 +1124,7 @@ components:
           - enum:
             - job
             - table
+            - part
             type: string
           - type: 'null'
           default: null
@@ -1048,6 +1162,23 @@ components:
       required:
       - keepLast
       title: KeepLast
+      type: object
+    Link:
+      additionalProperties: false
+      properties:
+        event:
+          description: Its `id`.
+          pattern: ^.+\.[0-9]{1,18}$
+          title: Event
+          type: string
+        time:
+          format: date-time
+          title: Time
+          type: string
+      required:
+      - event
+      - time
+      title: Link
       type: object
     Mark:
       title: Mark
@@ -1110,6 +1241,16 @@ components:
       - filteredFields
       title: RequestedTable
       type: object
+    ResultDownloaded:
+      description: A caller began to download an object of the job's result.
+      properties:
+        path:
+          title: Path
+          type: string
+      required:
+      - path
+      title: ResultDownloaded
+      type: object
     ResultExpired:
       description: Retention removed the job's result.
       properties:
@@ -1135,6 +1276,13 @@ components:
           description: The manifest's HMAC-SHA256.
           title: Hmac
           type: string
+        manifestSha256:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+          description: Of the manifest, as it is stored.
+          title: Manifestsha256
         rowCount:
           title: Rowcount
           type: integer
@@ -1155,6 +1303,26 @@ components:
       - rowCount
       - sizeBytes
       title: ResultRef
+      type: object
+    SourceChanged:
+      description: A source was applied or retired, or its cursors were changed by hand.
+      properties:
+        source:
+          title: Source
+          type: string
+        action:
+          enum:
+          - create
+          - update
+          - retire
+          - setCursor
+          - reset
+          title: Action
+          type: string
+      required:
+      - source
+      - action
+      title: SourceChanged
       type: object
     SourceDrifted:
       description: The sync found fields that differ from those of the last one.
@@ -1211,6 +1379,24 @@ components:
           additionalProperties: true
           title: Metadata
           type: object
+        caller:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+          description: 'Whose request over HTTP caused it: a token''s `sub`.'
+          title: Caller
+        previous:
+          anyOf:
+          - $ref: '#/components/schemas/Link'
+          - type: 'null'
+          default: null
+          description: The tenant's last event that began a subject or told of a download.
+        first:
+          default: false
+          description: The tenant has no earlier event at all.
+          title: First
+          type: boolean
       required:
       - jobId
       - seq

@@ -110,5 +110,11 @@ def _facts(data: Mapping[str, Any]) -> Iterator[str]:
             yield f"{key} {data[key][:12]}…"
     if "status" in data:
         yield str(data["status"])
+    if "action" in data:
+        yield f"{data['action']} {data.get('configName') or data['source']}"
+    if "path" in data and "digest" not in data:
+        yield str(data["path"])
+    if "caller" in data:
+        yield f"by {data['caller']}"
     if "error" in data:
         yield str(data["error"]["message"])

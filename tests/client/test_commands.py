@@ -66,7 +66,9 @@ def test_a_download_is_what_run_writes(served, tmp_path):
         found = (path for path in (tmp_path / name).rglob("*") if path.is_file())
         return {path.name: path.name == "manifest.json" or path.read_bytes() for path in found}
 
-    assert files("got") == files("ran")
+    got = files("got")
+    assert len(got.pop("manifest.json.sig")) == 64
+    assert got == files("ran")
 
 
 def test_a_direct_job_prints_what_run_prints(served, tmp_path):

@@ -92,7 +92,7 @@ async def test_by_keyboard_alone_and_without_scripts(api, browser):
     await tab_to("button", "Cancel job")
     await enter()
     await shows(page, "Cancelled", "h1")
-    accepted, _ = await api.pipeline.events(until="job.cancelled")
+    *_, accepted, _ = await api.pipeline.events(until="job.cancelled")
     assert [(t["table"], t["fields"]) for t in accepted.data["tables"]] == [("orders", ["status"])]
 
 

@@ -70,10 +70,8 @@ def test_a_missing_first_event_is_named_with_since_too(past):
     ]
 
 
-@pytest.mark.parametrize("removed", [[5], [1, 2, 3, 4, 5]])
-def test_a_result_with_no_final_event_is_named_once_it_cannot_be_finishing(past, removed):
-    for seq in removed:
-        past.remove_event(past.stored, seq)
+def test_a_result_with_no_final_event_is_named_once_it_cannot_be_finishing(past):
+    past.remove_event(past.stored, 5)
     assert past.json("audit", OFFTAKE_LEASE_SECONDS="86400")["ok"]
     [(kind, job_id, detail)] = past.findings("--since", "1d", **SETTLED)
     assert (kind, job_id) == ("missing", past.stored)

@@ -228,7 +228,10 @@ async def test_a_committed_sync_never_fails_and_commits_once(idle):
         for _ in range(3):
             group.start_soon(finalise, platform, TENANT, job_id)
     assert (await idle.pipeline.story(job_id)).count("job.completed") == 1
-    assert (idle.ids(), len(list(idle.lake.glob("bronze/*/_syncs/*/manifests/*")))) == ([1, 2], 1)
+    assert (idle.ids(), len(list(idle.lake.glob("bronze/*/_syncs/*/manifests/*.json")))) == (
+        [1, 2],
+        1,
+    )
 
 
 async def test_a_sync_that_a_local_one_overtakes_fails_with_nothing_landed(service):

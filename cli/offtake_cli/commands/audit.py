@@ -1,6 +1,7 @@
 """`offtake audit`: whether the events are authentic, and the store still holds what they say."""
 
 from datetime import datetime, timedelta
+from functools import partial
 from typing import TYPE_CHECKING
 
 import typer
@@ -11,22 +12,31 @@ from offtake_cli.running import run_async
 
 if TYPE_CHECKING:
     from offtake.history.findings import AuditReport
+    from offtake_cli.wiring import Wiring
 
 app = typer.Typer()
 
 
-@app.command(epilog=options.examples("offtake audit", "offtake audit --since 7d --json"))
-def audit(since: events.Since = None, as_json: options.Json = False) -> None:
+@app.command(
+    epilog=options.examples(
+        "offtake audit", "offtake audit --key service.pub.pem --since 7d --json"
+    )
+)
+def audit(
+    since: events.Since = None, keys: options.Keys = None, as_json: options.Json = False
+) -> None:
     """Check that events and results are authentic and whole. Needs no catalog.
 
     Reads each object in full. Exits 1, naming whatever is forged, altered or missing.
+    With --key it needs no secret, and checks encrypted objects as they are stored.
     """
-    report = run_async(_audit, events.parse_since(since))
+    report = run_async(_audit, events.parse_since(since), keys)
     if as_json:
         counts = ("events", "jobs", "results", "objects", "expired", "unfinished")
         output.document(
             {"ok": not report.finding_count}
             | {name: getattr(report, name) for name in counts}
+            | ({"keptSince": report.kept_since} if report.kept_since else {})
             | {"findingCount": report.finding_count, "findings": report.findings}
         )
     else:
@@ -36,24 +46,33 @@ def audit(since: events.Since = None, as_json: options.Json = False) -> None:
         raise typer.Exit(FAILED)
 
 
-async def _audit(since: datetime | None) -> "AuditReport":
+async def _audit(since: datetime | None, public: list[str] | None) -> "AuditReport":
     from offtake.history.audit import audit
+    from offtake.signatures import PublicKeys
     from offtake_cli.wiring import Wiring
 
     wiring = Wiring.from_environment()
     events.require_events(wiring)
     wiring.require_shared("store")
-    if wiring.embedded and not wiring.settings.keys:
-        events.require_home(wiring, "keys", "key file", "Set OFFTAKE_KEYS to the service's keys.")
+    if wiring.embedded and not (wiring.settings.keys or public):
+        events.require_home(wiring, "keys", "key file", "Give --key, or set OFFTAKE_KEYS.")
     # A sink that dies while finishing a job is replaced after one lease.
     grace = timedelta(seconds=2 * wiring.settings.lease_seconds)
-    keys = wiring.keys()
+    keys = PublicKeys.load(*public) if public else wiring.keys()
     async with (
         wiring.open_bus(read_only=True) as bus,
         wiring.open_store() as store,
         wiring.open_land() as land,
     ):
-        return await audit(bus, store, keys, land=land, since=since, grace=grace)
+        kept = None if wiring.embedded else partial(_kept_since, wiring)
+        return await audit(bus, store, keys, land=land, since=since, grace=grace, kept_since=kept)
+
+
+async def _kept_since(wiring: "Wiring") -> datetime | None:
+    from offtake.bus.kafka_admin import kept_since
+    from offtake.bus.port import Topic
+
+    return await kept_since(wiring.kafka, Topic.OUTCOMES)
 
 
 def _show(report: "AuditReport") -> None:
@@ -68,5 +87,10 @@ def _show(report: "AuditReport") -> None:
         f" {count(report.objects, 'object')} of {count(report.results, 'result')}."
         f" Expired: {report.expired:,}. Not ended: {report.unfinished:,}."
     )
+    if report.kept_since:
+        output.line(
+            "The topic is not kept for ever. Events removed from before"
+            f" {report.kept_since:%Y-%m-%dT%H:%MZ} do not show."
+        )
     if not report.finding_count:
         output.line("Nothing is forged, altered or missing.")

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from offtake_cli import options, output
+from offtake_cli import events, options, output
 from offtake_cli.failure import FAILED
 from offtake_cli.running import run_async
 
 if TYPE_CHECKING:
+    from offtake.history.vouch import Vouched
     from offtake.keys import Keyring
     from offtake_cli.wiring import Wiring
 
@@ -172,6 +173,44 @@ def export(
         for version in keys.versions
     }
     output.document({"formatVersion": 1, "tenantId": tenant, "keys": derived})
+
+
+@app.command(epilog=options.examples("offtake keys vouch"))
+def vouch(
+    doubted: Annotated[
+        bool, typer.Option("--doubted", help="Also for those that `audit` calls unsigned.")
+    ] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Sign for the events and manifests of an older Offtake, so that `audit --key` believes them.
+
+    Run it once, when every process is upgraded. No other unsigned event is believed after it.
+    """
+    done = run_async(_vouch, doubted)
+    if as_json:
+        counts = {"events": done.events, "manifests": done.manifests}
+        output.document(counts | {"newest": done.newest, "passedOver": done.passed_over})
+        return
+    newest = f" The newest is of {done.newest:%Y-%m-%dT%H:%M:%SZ}." if done.newest else ""
+    listed = f"{output.count(done.events, 'event')} and {output.count(done.manifests, 'manifest')}"
+    output.line(f"Vouched for {listed}.{newest}")
+    if done.passed_over:
+        output.note(
+            f"Warning: Passed over {output.count(done.passed_over, 'event')} that `offtake audit`"
+            " calls unsigned. If you know that an older Offtake sent them, give --doubted."
+        )
+
+
+async def _vouch(doubted: bool) -> "Vouched":
+    from offtake.history.vouch import vouch
+    from offtake_cli.wiring import Wiring
+
+    wiring = Wiring.from_environment()
+    keys = _existing(wiring)
+    events.require_events(wiring)
+    wiring.require_shared("store")
+    async with wiring.open_bus() as bus, wiring.open_store() as store, wiring.open_land() as land:
+        return await vouch(bus, store, land, keys, doubted=doubted)
 
 
 def _tenant(wiring: "Wiring", tenant: str | None) -> str:

@@ -1,6 +1,5 @@
 """`offtake replay`: each job's timeline, from the outcomes topic alone."""
 
-from collections.abc import Iterable
 from datetime import datetime
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,7 +11,7 @@ from offtake_cli.running import run_async
 if TYPE_CHECKING:
     from offtake.bus.port import Message
     from offtake.history.spool import EventSpool
-    from offtake.history.timeline import Timeline, Told
+    from offtake.history.timeline import Told
 
 app = typer.Typer()
 
@@ -38,7 +37,7 @@ def replay(
                 fix="Give the whole id, as `offtake replay` shows it.",
             )
         if as_json:
-            _write_json(spool.timelines(), unreadable)
+            _write_json(spool, unreadable)
         elif spool.is_empty():
             output.note("There are no events.")
         else:
@@ -66,11 +65,15 @@ async def _gather(spool: "EventSpool", since: datetime | None, job: str | None) 
     return unreadable
 
 
-def _write_json(timelines: Iterable["Timeline"], unreadable: int) -> None:
+def _write_json(spool: "EventSpool", unreadable: int) -> None:
     """One document, written a job at a time, each on its own line."""
     from offtake.documents import json
 
-    output.write(b'{"unreadable":%d,"jobs":[' % unreadable)
-    for position, timeline in enumerate(timelines):
-        output.write((b",\n" if position else b"\n") + json.dumps(timeline.document()))
-    output.write(b"\n]}\n")
+    output.write(b'{"unreadable":%d' % unreadable)
+    for name, is_change in ((b"jobs", False), (b"changes", True)):
+        output.write(b',"%s":[' % name)
+        chosen = (each for each in spool.timelines() if each.is_change == is_change)
+        for position, timeline in enumerate(chosen):
+            output.write((b",\n" if position else b"\n") + json.dumps(timeline.document()))
+        output.write(b"\n]")
+    output.write(b"}\n")

@@ -105,6 +105,12 @@ def token(
     hours: Annotated[
         int, typer.Option(min=1, max=24 * 366, metavar="N", help="How long it is good for.")
     ] = 24,
+    caller: Annotated[
+        str,
+        typer.Option(
+            metavar="NAME", help="Its `sub`, by which events name who did what.", show_default=False
+        ),
+    ] = "",
     as_json: options.Json = False,
 ) -> None:
     """Print a JWT for a tenant, where no identity provider does that."""
@@ -120,7 +126,7 @@ def token(
             fix="Get one from your identity provider, or set OFFTAKE_JWT_KEY to the private key.",
         )
     run_async(wiring.check_listed, tenant)
-    issued = key.issue(tenant, jwt_claims(settings), hours * 3600)
+    issued = key.issue(tenant, jwt_claims(settings), hours * 3600, caller)
     if as_json:
         output.document({"tenantId": tenant, "token": issued})
     else:

@@ -19,6 +19,7 @@ from offtake_intake.console.router import console_router
 from offtake_intake.jobs import JobDesk
 from offtake_intake.routes import connections as connection_routes
 from offtake_intake.routes import jobs as job_routes
+from offtake_intake.routes import keys as key_routes
 from offtake_intake.routes import results as result_routes
 from offtake_intake.routes import sources as source_routes
 from offtake_intake.sources import SourceDesk
@@ -35,7 +36,7 @@ def intake_service(
         await platform.engine.check_tenant(tenant)
         return tenant
 
-    jobs, connections = JobDesk(platform), ConnectionDesk(platform.engine, access)
+    jobs, connections = JobDesk(platform), ConnectionDesk(platform, access)
     sources = SourceDesk(platform, access)
     max_bytes = platform.engine.limits.max_request_bytes
     app = api_app("Offtake", known_tenant, platform_checks(platform), _schemas)
@@ -43,6 +44,7 @@ def intake_service(
     app.include_router(job_routes.router(jobs, max_bytes))
     app.include_router(result_routes.router(jobs))
     app.include_router(source_routes.router(sources, max_bytes))
+    app.include_router(key_routes.router(platform.keys))
     app.include_router(console_router(platform, known_tenant, jobs, connections, sources))
     return HttpService(app, listener, platform.timings.drain_seconds, jobs.stop_waiting)
 

@@ -13,18 +13,19 @@ import anyio
 from offtake.connectors.access import Access
 from offtake.connectors.files.connection import S3Connection
 from offtake.connectors.rest.connection import RestConnection
-from offtake.engine.core import Core
 from offtake.model.connection import Connection, ConnectionTest, DatabaseConnection
 from offtake.model.errors import HostNotFound, InvalidInput, NotFound, Problem
+from offtake.pipeline.connections import announced_connections
+from offtake.pipeline.platform import Platform
 from offtake.web.documents import AgedSnapshot, ConnectionPage
 
 _LOOKUP_SECONDS = 2
 
 
 class ConnectionDesk:
-    def __init__(self, engine: Core, access: Callable[[str], Access]) -> None:
-        self._engine = engine
-        self._stored = engine.connections
+    def __init__(self, platform: Platform, access: Callable[[str], Access]) -> None:
+        self._engine = platform.engine
+        self._stored = announced_connections(platform)
         self._access = access
 
     async def create(self, tenant: str, document: object) -> Connection:

@@ -10,7 +10,7 @@ from offtake.catalog.records import JobRecord, Task
 from offtake.destinations.service import StoredResult
 from offtake.model.drift import Drift
 from offtake.model.errors import Conflict, Corrupt, NotFound
-from offtake.model.event import Ending
+from offtake.model.event import Ending, ResultDownloaded
 from offtake.model.job import JobRequest
 from offtake.model.manifest import Manifest
 from offtake.model.report import Report
@@ -98,6 +98,11 @@ class JobDesk:
             return await kind_of(self._platform, tenant, job).result()
         except NotFound:
             raise Corrupt("The job's manifest is missing from the store.") from None
+
+    async def note_download(self, tenant: str, job_id: str, path: str) -> None:
+        """Before the first byte, so that no row leaves untold."""
+        async with changing_job(self._platform, tenant, job_id) as (change, job):
+            change.emit(job, ResultDownloaded(path=path))
 
     async def _load(self, tenant: str, job_id: str) -> JobRecord:
         async with (await self._platform.catalogs.of(tenant)).read() as session:

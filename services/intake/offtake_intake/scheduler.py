@@ -8,8 +8,7 @@ import anyio
 
 from offtake.catalog.sources import AppliedSource
 from offtake.model.errors import OfftakeError
-from offtake.model.event import Subject, SyncSkipped
-from offtake.model.ids import new_id
+from offtake.model.event import SyncSkipped
 from offtake.model.report import ErrorInfo
 from offtake.pipeline.change import Change, changing
 from offtake.pipeline.platform import Platform
@@ -60,10 +59,7 @@ async def _start(change: Change, applied: AppliedSource, at: datetime) -> None:
     try:
         source = unsealed(change.platform.keys, change.tenant, applied)
     except OfftakeError as error:
-        alone = Subject(
-            job_id=new_id(), seq=1, tenant_id=change.tenant, request_id=None, metadata={}
-        )
         reason = ErrorInfo.of(error)
-        change.announce(alone, SyncSkipped(source=applied.name, scheduled_at=at, reason=reason))
+        change.announce_alone(SyncSkipped(source=applied.name, scheduled_at=at, reason=reason))
     else:
         await admit_sync(change, applied, SyncRequest(source=source), "schedule")

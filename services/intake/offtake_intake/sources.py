@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
+from typing import Literal
 
 from offtake.catalog.catalog import CatalogSession
 from offtake.catalog.records import JobRecord
@@ -12,6 +13,7 @@ from offtake.engine.connections import leaves
 from offtake.engine.discovery import check_runs_queries
 from offtake.model.connection import MASK
 from offtake.model.errors import Conflict, InvalidInput, OfftakeError, Problem
+from offtake.model.event import SourceChanged
 from offtake.model.lake import SyncManifest
 from offtake.model.status import JobView
 from offtake.pipeline.change import changing
@@ -42,7 +44,7 @@ RECENT_SYNCS = 30
 class SourceDesk:
     def __init__(self, platform: Platform, access: Callable[[str], Access]) -> None:
         self._platform = platform
-        self._connections = ConnectionDesk(platform.engine, access)
+        self._connections = ConnectionDesk(platform, access)
 
     async def apply(self, tenant: str, document: object) -> Applied:
         application = Application.parse(document, "application")
@@ -52,6 +54,9 @@ class SourceDesk:
         async with changing(self._platform, tenant) as change:
             applying = Applying(change, dry_run=application.dry_run)
             applied = await applying.apply(wanted, application.retire, application.rebind_secrets)
+            for each in () if application.dry_run else applied.changes:
+                if each.action != "unchanged":
+                    change.announce_alone(SourceChanged(source=each.name, action=each.action))
         await self._forget(tenant, applying.retired)
         return applied
 
@@ -110,7 +115,7 @@ class SourceDesk:
     async def set_cursor(
         self, tenant: str, name: str, cursor: str, tables: Sequence[str] = ()
     ) -> SourceState:
-        platform, applied = self._platform, await self._idle(tenant, name)
+        platform, applied = self._platform, await self._idle(tenant, name, "setCursor")
         source = unsealed(platform.keys, tenant, applied)
         engine, lake = await engine_for(platform, tenant, source), lake_of(platform, tenant)
         prepared = await prepare(engine, lake, tenant, source, accept_drift=True)
@@ -119,7 +124,7 @@ class SourceDesk:
         )
 
     async def reset(self, tenant: str, name: str, tables: Sequence[str] = ()) -> SourceState:
-        landing = self._landing(tenant, await self._idle(tenant, name))
+        landing = self._landing(tenant, await self._idle(tenant, name, "reset"))
         return _state(name, await state.reset(landing, tables))
 
     async def _vetted(self, tenant: str, offered: Offered) -> Wanted:
@@ -154,11 +159,17 @@ class SourceDesk:
         async with (await self._platform.catalogs.of(tenant)).read() as session:
             return await _found(session, name)
 
-    async def _idle(self, tenant: str, name: str) -> AppliedSource:
-        """Should a sync start after this, the lake lets only one of the two commit."""
+    async def _idle(
+        self, tenant: str, name: str, action: Literal["setCursor", "reset"]
+    ) -> AppliedSource:
+        """Should a sync start after this, the lake lets only one of the two commit.
+
+        The lake is in no transaction, so the event comes first: no change goes untold.
+        """
         async with changing(self._platform, tenant) as change:
             applied = await _found(change.session, name)
             _refuse_during(await running_sync(change, applied))
+            change.announce_alone(SourceChanged(source=name, action=action))
         return applied
 
     def _landing(self, tenant: str, applied: AppliedSource) -> Landing:

@@ -2,14 +2,17 @@
 
 import math
 from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import anyio
+from aiokafka import TopicPartition
 from aiokafka import errors as kafka
 from aiokafka.admin import AIOKafkaAdminClient, NewPartitions, NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
 from offtake.bus.kafka.cluster import Cluster
+from offtake.bus.kafka.reading import open_consumer
 from offtake.bus.kafka_settings import KafkaSettings
 from offtake.bus.port import Topic
 from offtake.bus.topics import TopicSpec, topics
@@ -55,6 +58,37 @@ async def apply_topics(settings: KafkaSettings) -> list[AppliedTopics]:
         finally:
             with anyio.CancelScope(shield=True):
                 await admin.close()
+
+
+async def kept_since(settings: KafkaSettings, topic: Topic) -> datetime | None:
+    """The time before which the topic's retention may have dropped messages, if it has any.
+
+    A login that may not see the topic's settings gets None: nothing is then excused.
+    """
+    cluster, name, times = Cluster(settings), settings.topic_name(topic), []
+    places = [TopicPartition(name, number) for number in range((await cluster.check())[topic])]
+    admin = AIOKafkaAdminClient(**cluster.options)
+    with cluster.translated(), anyio.fail_after(settings.timeout_seconds):
+        try:
+            await admin.start()
+            config = {key: value for key, value, *_ in await _describe(admin, name)}
+        except kafka.TopicAuthorizationFailedError:
+            return None
+        finally:
+            with anyio.CancelScope(shield=True):
+                await admin.close()
+        now = datetime.now(UTC)
+        if (age := _amount(config.get("retention.ms", "-1"))) < now.timestamp() * 1000:
+            times.append(now - timedelta(milliseconds=age))
+        if _amount(config.get("retention.bytes", "-1")) < math.inf:
+            async with open_consumer(cluster) as consumer:
+                firsts = await consumer.offsets_for_times(dict.fromkeys(places, 0))
+            trimmed = (first for first in firsts.values() if first and first.offset)
+            times += (
+                min(now, datetime.fromtimestamp(0, UTC) + timedelta(milliseconds=each.timestamp))
+                for each in trimmed
+            )
+    return max(times, default=None)
 
 
 async def _apply(

@@ -1,6 +1,9 @@
 """The engine's connection store and schema cache, kept in each tenant's catalog."""
 
-from typing import Any
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import Any, Literal
 
 from sqlalchemy import bindparam, delete, select, update
 
@@ -17,6 +20,12 @@ _CONNECTION = select(connections).where(connections.c.name == bindparam("name"))
 _SNAPSHOT = select(schemas.c.snapshot).where(
     schemas.c.name == bindparam("name"), schemas.c.revision == bindparam("revision")
 )
+
+
+@dataclass
+class ConnectionEdit:
+    session: CatalogSession
+    action: Literal["create", "update", "delete"] | None = None  # None if nothing changed
 
 
 class CatalogConnections:
@@ -42,26 +51,34 @@ class CatalogConnections:
             return sorted(await session.sql.scalars(select(connections.c.name)))
 
     async def add(self, tenant: str, stored: StoredConnection) -> bool:
-        async with (await self._catalogs.of(tenant)).write() as session:
-            return await insert_new(session.sql, connections, **self._row(tenant, stored))
+        async with self._editing(tenant, stored.connection.config_name) as edit:
+            if await insert_new(edit.session.sql, connections, **self._row(tenant, stored)):
+                edit.action = "create"
+        return bool(edit.action)
 
     async def replace(self, tenant: str, stored: StoredConnection, revision: str) -> bool:
         name = stored.connection.config_name
         query = update(connections).where(
             connections.c.name == name, connections.c.revision == revision
         )
-        async with (await self._catalogs.of(tenant)).write() as session:
-            result = await session.sql.execute(query, self._row(tenant, stored))
-            await _changed(session, name)
-        return result.rowcount == 1
+        async with self._editing(tenant, name) as edit:
+            if (await edit.session.sql.execute(query, self._row(tenant, stored))).rowcount:
+                edit.action = "update"
+            await _changed(edit.session, name)
+        return bool(edit.action)
 
     async def remove(self, tenant: str, name: str) -> bool:
+        query = delete(connections).where(connections.c.name == name)
+        async with self._editing(tenant, name) as edit:
+            if (await edit.session.sql.execute(query)).rowcount:
+                edit.action = "delete"
+            await _changed(edit.session, name)
+        return bool(edit.action)
+
+    @asynccontextmanager
+    async def _editing(self, tenant: str, name: str) -> AsyncIterator[ConnectionEdit]:
         async with (await self._catalogs.of(tenant)).write() as session:
-            result = await session.sql.execute(
-                delete(connections).where(connections.c.name == name)
-            )
-            await _changed(session, name)
-        return result.rowcount == 1
+            yield ConnectionEdit(session)
 
     def _row(self, tenant: str, stored: StoredConnection) -> dict[str, Any]:
         name = stored.connection.config_name

@@ -251,6 +251,15 @@ sign_outs = Table(
     "sign_outs", metadata, Column("id", Text, primary_key=True), required("keep_until", Double)
 )
 
+# One row. `head` has the keys that the next link of the chain of events gets.
+chain = Table(
+    "chain",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    required("head", Json),
+    Column("before", Json),
+)
+
 inbox = Table("inbox", metadata, Column("delivery", Text, primary_key=True))
 
 outbox = Table(

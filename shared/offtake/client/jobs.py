@@ -13,10 +13,10 @@ import anyio
 from offtake.client.wire import ApiWire, segment
 from offtake.destinations.copy import copy_result
 from offtake.engine.ports import BLOCK_BYTES, Sink
-from offtake.model.errors import Conflict, Corrupt, InvalidJob, Unavailable
+from offtake.model.errors import Conflict, Corrupt, InvalidJob, NotFound, Unavailable
 from offtake.model.job import JobRequest
 from offtake.model.manifest import Blob, Manifest, checksums
-from offtake.model.paths import MANIFEST
+from offtake.model.paths import MANIFEST, SIGNATURE
 from offtake.model.report import Report
 from offtake.model.status import JobView, Status
 from offtake.store.objects import Altered, checked
@@ -78,6 +78,14 @@ class RemoteJobs:
             raise Corrupt("The manifest does not match its own digest.")
         return manifest
 
+    async def signature(self, job_id: str) -> bytes | None:
+        """Of the manifest. None from a service that makes none."""
+        try:
+            async with self._wire.open("GET", f"{_path(job_id)}/result/{SIGNATURE}") as response:
+                return await response.aread()
+        except NotFound:
+            return None
+
     async def read(self, job_id: str, blob: Blob) -> AsyncGenerator[bytes]:
         """Stream one object of the manifest. It is proved only once this ends without an error."""
         try:
@@ -99,7 +107,7 @@ class RemoteJobs:
     async def download(self, job_id: str, sink: Sink) -> Manifest:
         """Give the sink the tables of any completed job: all of them, checked, or none."""
         manifest = await self.manifest(job_id)
-        await copy_result(manifest, partial(self.read, job_id), sink)
+        await copy_result(manifest, partial(self.read, job_id), sink, await self.signature(job_id))
         return manifest
 
     async def _fetch(self, job_id: str, blob: Blob) -> AsyncGenerator[bytes]:

@@ -62,6 +62,10 @@ class StoredResult:
     def sign(self, manifest: Manifest) -> Manifest:
         return sign_manifest(manifest, self.keys, self.key_version, encrypted=self.encrypted)
 
+    def signature(self, manifest: Manifest) -> bytes:
+        """Of the manifest as a download has it. Ed25519 gives the same one each time."""
+        return self.keys.signing_key(self.key_version, self.tenant)(manifest.render())
+
     @asynccontextmanager
     async def create(self, key: str, path: str) -> AsyncIterator[ObjectWriter]:
         await self.store.check_exclusive()  # the manifest would be refused too, but after every row
@@ -73,7 +77,7 @@ class StoredResult:
 
     async def copy_to(self, sink: Sink, manifest: Manifest) -> None:
         """Give the sink the plain result, as `offtake run` would have."""
-        await copy_result(manifest, self.read, sink)
+        await copy_result(manifest, self.read, sink, self.signature(manifest))
 
     def _seal(self, path: str) -> Seal | None:
         if not self.encrypted:

@@ -1,65 +1,88 @@
-"""An audit: the outcomes topic against its own HMACs and against the store. It changes nothing."""
+"""An audit: the outcomes topic against its own signatures and against the store. It only reads."""
 
+from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 from datetime import UTC, datetime, timedelta
 
 import anyio.lowlevel
 
 from offtake.bus.port import Bus, Message, Topic
-from offtake.destinations.service import Lakes, no_lake
+from offtake.destinations.service import Lakes, job_prefix, no_lake
 from offtake.history import checks, stored
 from offtake.history.findings import AuditReport, Finding
-from offtake.history.spool import CLOCK_SKEW, began, open_spool
+from offtake.history.spool import CLOCK_SKEW, EPOCH, EventSpool, began, open_spool
 from offtake.history.timeline import ENDINGS, Timeline, Told, read_event
 from offtake.keys import Keyring
 from offtake.model.event import JobCompleted, ResultExpired
+from offtake.model.paths import MANIFEST
 from offtake.model.status import ResultRef
+from offtake.signatures import PublicKeys
 from offtake.store.port import Store
 
 # An event leaves the outbox after its change, so a later one can pass it by a moment.
 _OVERTAKING = timedelta(seconds=2)
 
+# Gives the time before which the topic's own retention may have dropped events.
+KeptSince = Callable[[], Awaitable[datetime | None]]
+JobKey = tuple[str, str]  # a tenant, and a job's id
+
 
 async def audit(
     bus: Bus,
     store: Store,
-    keys: Keyring,
+    keys: Keyring | PublicKeys,
     *,
     land: Lakes = no_lake,
     since: datetime | None,
     grace: timedelta,
+    kept_since: KeptSince | None = None,
 ) -> AuditReport:
     """`grace` is how long a job may take from its last table to its final event."""
-    return await _Audit(bus, store, land, keys, grace).run(since)
+    with open_spool() as spool:
+        return await _Audit(bus, store, land, keys, grace, spool).run(since, kept_since)
 
 
 class _Audit:
     def __init__(
-        self, bus: Bus, store: Store, land: Lakes, keys: Keyring, grace: timedelta
+        self,
+        bus: Bus,
+        store: Store,
+        land: Lakes,
+        keys: Keyring | PublicKeys,
+        grace: timedelta,
+        spool: EventSpool,
     ) -> None:
-        self._bus, self._store, self._land, self._keys = bus, store, land, keys
+        self._bus, self._store, self._land, self._keys, self._spool = bus, store, land, keys, spool
         self._started = datetime.now(UTC)
         self._settled = self._started - grace
         self._report = AuditReport()
         # What an event that comes during the audit may yet explain.
-        self._gapped: dict[tuple[str, str], Timeline] = {}
-        self._gone: dict[tuple[str, str], list[Finding]] = {}
+        self._gapped: dict[JobKey, Timeline] = {}
+        self._gone: dict[JobKey, list[Finding]] = {}
+        self._unlinked: dict[tuple[str, str], Finding] = {}  # by tenant and event
+        self._must_wait = False
 
-    async def run(self, since: datetime | None) -> AuditReport:
-        with open_spool() as spool:
-            await spool.fill(self._bus, since, self._admit)
-            unannounced = await stored.stored_jobs(self._store)
-            for timeline in spool.timelines():
-                await anyio.lowlevel.checkpoint()
-                if timeline.of_type(*ENDINGS):
-                    unannounced.discard((timeline.tenant, timeline.job_id))
-                await self._check_job(timeline)
-            for tenant, job_id in sorted(unannounced):
-                start = began(job_id)
-                if since is None or (start and start >= since) or spool.holds(tenant, job_id):
-                    await self._check_unannounced(tenant, job_id)
-        if self._gapped or self._gone:
+    async def run(self, since: datetime | None, kept_since: KeptSince | None) -> AuditReport:
+        spool, has_hmacs = self._spool, isinstance(self._keys, Keyring)
+        await spool.fill(self._bus, since, self._admit)
+        # Asked afterwards, since retention goes on while the topic is read.
+        self._report.kept_since = await kept_since() if kept_since else None
+        start = max(since or EPOCH, self._report.kept_since or EPOCH)
+        for told, place in spool.drop_unsigned(has_hmacs=has_hmacs):
+            self._report.add(checks.about_unsigned(told, place))
+        unannounced = await stored.stored_jobs(self._store)
+        for timeline in spool.timelines():
+            await anyio.lowlevel.checkpoint()
+            if timeline.of_type(*ENDINGS):
+                unannounced.discard((timeline.tenant, timeline.job_id))
+            self._check_links(timeline, start)
+            await self._check_job(timeline)
+        if self._gapped or self._gone or self._unlinked:
             await self._look_again()
+        unannounced -= {(each.tenant_id, each.job_id) for each in self._unlinked.values()}
+        for tenant, job_id in sorted(unannounced):
+            if (began(job_id) or EPOCH) >= start or spool.holds(tenant, job_id):
+                await self._check_unannounced(tenant, job_id)
         return self._report
 
     def _admit(self, message: Message, told: Told | None) -> bool:
@@ -68,10 +91,25 @@ class _Audit:
             self._report.add(checks.about_message(kind, message, told))
         return kind is None
 
+    def _check_links(self, timeline: Timeline, start: datetime) -> None:
+        for entry, link in timeline.links():
+            job_id, _, seq = link.event.rpartition(".")
+            # Where its job has a later event, the gap in `seq` tells of it.
+            if link.time >= start and not self._spool.holds(timeline.tenant, job_id, int(seq)):
+                detail = (
+                    f"Event {seq}, of {link.time:%Y-%m-%dT%H:%M:%SZ}, is not on the topic, nor is"
+                    f" any later one of it. Event {entry.id} names it. Jobs just before it may be"
+                    " gone too."
+                )
+                finding = Finding("missing", timeline.tenant, job_id, detail)
+                self._unlinked[timeline.tenant, link.event] = finding
+                self._must_wait |= entry.time > self._started - _OVERTAKING
+
     async def _check_job(self, timeline: Timeline) -> None:
         entries = timeline.entries
         if timeline.gaps and entries[-1].time > self._started - _OVERTAKING:
             self._gapped[timeline.tenant, timeline.job_id] = timeline
+            self._must_wait = True
         else:
             self._check_events(timeline)
         if timeline.of_type(ResultExpired.type):
@@ -84,54 +122,58 @@ class _Audit:
         report.events += len(timeline.entries)
         report.jobs += status is not None
         report.unfinished += status is not None and status not in ENDINGS.values()
-        for finding in checks.check_timeline(timeline, self._settled):
+        trimmed = report.kept_since and (began(timeline.job_id) or EPOCH) < report.kept_since
+        for finding in checks.check_timeline(timeline, self._settled, trimmed=bool(trimmed)):
             report.add(finding)
 
     async def _check_result(self, timeline: Timeline) -> None:
         self._report.results += 1
-        tenant, job_id, keys = timeline.tenant, timeline.job_id, self._keys
+        tenant, job_id = timeline.tenant, timeline.job_id
         said = ResultRef.model_validate(timeline.of_type(JobCompleted.type)[0].data, extra="ignore")
-        if said.source:
-            opened = await stored.open_sync(self._land(tenant), keys, tenant, job_id, said)
-        else:
-            opened = await stored.open_result(self._store, keys, tenant, job_id)
-        if isinstance(opened, Finding):
+        store = self._land(tenant) if said.source else self._store
+        key = said.path if said.source else f"{job_prefix(tenant, job_id)}/{MANIFEST}"
+        opened = await stored.open_result(
+            store, self._keys, tenant, job_id, key, said, self._spool.is_vouched
+        )
+        if isinstance(opened, tuple):
             self._add_of_store(timeline, opened)
             return
-        result, manifest = opened
-        key = said.path if said.source else result.manifest_key
-        for mismatch in checks.check_manifest(timeline, manifest, key, said.source):
+        for mismatch in checks.check_manifest(timeline, opened.manifest, key, said.source):
             self._report.add(mismatch)
-        for blob in filter(None, [*manifest.objects, manifest.direct]):
+        for blob in opened.blobs:
             self._report.objects += 1
-            if finding := await stored.check_blob(result, blob):
-                self._add_of_store(timeline, finding)
+            if fault := await opened.fault(blob):
+                self._add_of_store(timeline, fault)
 
-    def _add_of_store(self, timeline: Timeline, finding: Finding) -> None:
+    def _add_of_store(self, timeline: Timeline, fault: stored.Fault) -> None:
+        finding = checks.about(timeline, *fault)
         if finding.kind == "missing":
             self._gone.setdefault((timeline.tenant, timeline.job_id), []).append(finding)
         else:
             self._report.add(finding)
 
     async def _check_unannounced(self, tenant: str, job_id: str) -> None:
-        opened = await stored.open_result(self._store, self._keys, tenant, job_id)
-        if isinstance(opened, Finding):
-            if opened.kind != "missing":  # else it was a leftover, and has been swept
-                self._report.add(opened)
-        elif opened[1].completed_at < self._settled:
-            detail = f"{opened[0].manifest_key} is stored, but job.completed is not on the topic."
+        key = f"{job_prefix(tenant, job_id)}/{MANIFEST}"
+        opened = await stored.open_result(self._store, self._keys, tenant, job_id, key)
+        if isinstance(opened, tuple):
+            if opened[0] != "missing":  # else it was a leftover, and has been swept
+                self._report.add(Finding(opened[0], tenant, job_id, opened[1]))
+        # With public keys nothing proves this time, and one to come would excuse it for ever.
+        elif not self._settled <= opened.manifest.completed_at < datetime.now(UTC) + CLOCK_SKEW:
+            detail = f"{key} is stored, but job.completed is not on the topic."
             self._report.add(Finding("missing", tenant, job_id, detail))
 
     async def _look_again(self) -> None:
         """Take in the results that expired, and the events that arrived, while we looked."""
-        if self._gapped:
+        if self._must_wait:
             await anyio.sleep((self._started + _OVERTAKING - datetime.now(UTC)).total_seconds())
         async with aclosing(self._bus.replay(Topic.OUTCOMES, self._started - CLOCK_SKEW)) as recent:
             async for message in recent:
                 told = read_event(message.value)
-                if told is None or checks.doubt(self._keys, message.value, told):
+                if told is None or told.digest or checks.doubt(self._keys, message.value, told):
                     continue
                 job = (told.tenant, told.job_id)
+                self._unlinked.pop((told.tenant, told.entry.id), None)
                 if told.entry.type == ResultExpired.type and job in self._gone:
                     del self._gone[job]
                     self._report.expired += 1
@@ -140,6 +182,6 @@ class _Audit:
                     timeline.fold(told.entry)
         for timeline in self._gapped.values():
             self._check_events(timeline)
-        for findings in self._gone.values():
+        for findings in (*self._gone.values(), self._unlinked.values()):
             for finding in findings:
                 self._report.add(finding)

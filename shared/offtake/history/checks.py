@@ -5,18 +5,20 @@ from datetime import datetime
 
 from offtake.bus.port import Message
 from offtake.history.findings import Finding, Kind
+from offtake.history.spool import place_of
 from offtake.history.timeline import ENDINGS, Timeline, Told, spell_gap
 from offtake.keys import Keyring
 from offtake.model.errors import UnknownKey
 from offtake.model.event import JobCompleted, TaskCompleted, TaskFailed
 from offtake.model.manifest import Manifest
 from offtake.pipeline.events import is_authentic, parse_event
+from offtake.signatures import PublicKeys
 
 _QUOTED = 100  # a forger chooses how long an id is
 
 
-def doubt(keys: Keyring, value: bytes, told: Told | None) -> Kind | None:
-    """Why this message cannot be believed; None if it can."""
+def doubt(keys: Keyring | PublicKeys, value: bytes, told: Told | None) -> Kind | None:
+    """Why this message cannot be believed. One that is not signed needs more than None here."""
     if told is None:
         return "unreadable"
     try:
@@ -28,25 +30,37 @@ def doubt(keys: Keyring, value: bytes, told: Told | None) -> Kind | None:
 
 
 def about_message(kind: Kind, message: Message, told: Told | None) -> Finding:
-    place = f"partition {message.partition}, offset {message.offset}"
+    place = place_of(message)
     if told is None:
         return Finding(kind, None, None, f"The message at {place} is not an event.")
-    why = "its HMAC does not match"
+    why = "its HMAC or its signature does not match"
     if kind == "unknown_key":
         version = str(parse_event(message.value).keyversion)[:_QUOTED]
-        why = f"it names key version {version}, which is not in OFFTAKE_KEYS"
+        why = f"it names key version {version}, which is not among the keys"
     detail = f"Event {told.entry.seq} ({told.entry.type[:_QUOTED]}) at {place}: {why}."
     return Finding(kind, told.tenant[:_QUOTED], told.job_id[:_QUOTED], detail)
+
+
+def about_unsigned(told: Told, place: str) -> Finding:
+    detail = (
+        f"Event {told.entry.seq} ({told.entry.type[:_QUOTED]}) at {place} has no signature. It is"
+        " forged, or is an older Offtake's and waits for `offtake keys vouch`."
+    )
+    return Finding("unsigned", told.tenant[:_QUOTED], told.job_id[:_QUOTED], detail)
 
 
 def about(timeline: Timeline, kind: Kind, detail: str) -> Finding:
     return Finding(kind, timeline.tenant, timeline.job_id, detail)
 
 
-def check_timeline(timeline: Timeline, settled: datetime) -> Iterator[Finding]:
-    """Whatever happened before `settled` has had time to reach the topic."""
+def check_timeline(timeline: Timeline, settled: datetime, *, trimmed: bool) -> Iterator[Finding]:
+    """Whatever happened before `settled` has had time to reach the topic.
+
+    With `trimmed`, the topic's retention may have dropped the job's first events.
+    """
     for gap in timeline.gaps:
-        yield about(timeline, "missing", f"{spell_gap(gap)} not on the topic.")
+        if not (trimmed and gap[0] == 1):
+            yield about(timeline, "missing", f"{spell_gap(gap)} not on the topic.")
     for rival in timeline.rivals:
         yield about(timeline, "conflict", f"Two different events have the id {rival.id}.")
     endings = timeline.of_type(*ENDINGS)

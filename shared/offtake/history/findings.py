@@ -1,11 +1,12 @@
 """What an audit reports."""
 
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Literal
 
 import msgspec
 
-Kind = Literal["forged", "unreadable", "unknown_key", "conflict", "missing", "altered"]
+Kind = Literal["forged", "unsigned", "unreadable", "unknown_key", "conflict", "missing", "altered"]
 
 MAX_LISTED = 10_000
 
@@ -25,6 +26,7 @@ class AuditReport:
     objects: int = 0
     expired: int = 0
     unfinished: int = 0
+    kept_since: datetime | None = None  # before which the topic's retention may have dropped events
     finding_count: int = 0
     findings: list[Finding] = field(default_factory=list)  # the first MAX_LISTED
 

@@ -11,6 +11,7 @@ import msgspec
 from offtake.bus.port import Bus, Message, Topic
 from offtake.history.timeline import Timeline, Told, read_event
 from offtake.model.errors import WriteFailed
+from offtake.model.event import HistoryVouched
 
 # How far apart the clocks of two hosts may be.
 CLOCK_SKEW = timedelta(minutes=10)
@@ -21,9 +22,13 @@ Admit = Callable[[Message, Told | None], bool]
 
 _SCHEMA = """
 PRAGMA journal_mode = OFF;
-CREATE TABLE events (job TEXT, tenant TEXT, seq INTEGER, at REAL, told BLOB);
+CREATE TABLE events (
+    job TEXT, tenant TEXT, seq INTEGER, at REAL, told BLOB, digest TEXT, place TEXT
+);
+CREATE TABLE vouched (digest TEXT PRIMARY KEY) WITHOUT ROWID;
 CREATE INDEX by_job ON events (job, tenant, seq, at);
 """
+_UNPROVED = "FROM events WHERE digest IS NOT NULL AND digest NOT IN vouched"
 _decoder = msgspec.msgpack.Decoder(Told)
 
 
@@ -36,9 +41,16 @@ def began(job_id: str) -> datetime | None:
         return None
 
 
+def place_of(message: Message) -> str:
+    return f"partition {message.partition}, offset {message.offset}"
+
+
 class EventSpool:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
+        # Whether the unsigned past has been listed; and the tenants that never had one.
+        self._has_vouch = False
+        self._always_signed: set[str] = set()
 
     async def fill(self, bus: Bus, since: datetime | None, admit: Admit) -> None:
         """Gather every job that has an event since then, with its earlier events too."""
@@ -46,7 +58,7 @@ class EventSpool:
             async for message in messages:
                 told = read_event(message.value)
                 if admit(message, told) and told:
-                    self._add(told)
+                    self._add(told, message)
         if since is None or (start := self._earliest()) is None or start >= since:
             return
         since_ms = int(since.timestamp() * 1000)
@@ -54,14 +66,38 @@ class EventSpool:
             async for message in messages:
                 told = read_event(message.value) if message.timestamp_ms < since_ms else None
                 if told and self.holds(told.tenant, told.job_id) and admit(message, told):
-                    self._add(told)
+                    self._add(told, message)
 
     def is_empty(self) -> bool:
         return self._database.execute("SELECT 1 FROM events LIMIT 1").fetchone() is None
 
-    def holds(self, tenant: str, job_id: str) -> bool:
-        query = "SELECT 1 FROM events WHERE job = ? AND tenant = ? LIMIT 1"
-        return self._database.execute(query, (job_id, tenant)).fetchone() is not None
+    def holds(self, tenant: str, job_id: str, seq: int = 0) -> bool:
+        """Whether it has an event of the job, from that `seq` on."""
+        query = "SELECT 1 FROM events WHERE job = ? AND tenant = ? AND seq >= ? LIMIT 1"
+        return self._database.execute(query, (job_id, tenant, seq)).fetchone() is not None
+
+    def is_vouched(self, digest: str) -> bool:
+        query = "SELECT 1 FROM vouched WHERE digest = ?"
+        return self._database.execute(query, (digest,)).fetchone() is not None
+
+    def unsigned(self) -> Iterator[Told]:
+        """The events with no signature for which nobody has vouched."""
+        return (
+            _decoder.decode(row) for (row,) in self._database.execute(f"SELECT told {_UNPROVED}")
+        )
+
+    def drop_unsigned(self, *, has_hmacs: bool) -> Iterator[tuple[Told, str]]:
+        """Remove those that cannot be believed, and give each with its place on the topic.
+
+        A checked HMAC will do for as long as the event may be an older Offtake's.
+        """
+        doubted, tenants = _UNPROVED, []
+        if has_hmacs and not self._has_vouch:
+            doubted += " AND tenant IN (SELECT value FROM json_each(?))"
+            tenants = [msgspec.json.encode(self._always_signed).decode()]
+        for told, place in self._database.execute(f"SELECT told, place {doubted}", tenants):
+            yield _decoder.decode(told), place
+        self._database.execute(f"DELETE {doubted}", tenants)
 
     def timelines(self) -> Iterator[Timeline]:
         """Oldest first."""
@@ -74,10 +110,21 @@ class EventSpool:
                 timeline.fold(told.entry)
             yield timeline
 
-    def _add(self, told: Told) -> None:
+    def _add(self, told: Told, message: Message) -> None:
         entry, packed = told.entry, msgspec.msgpack.encode(told)
         row = (told.job_id, told.tenant, entry.seq, entry.time.timestamp(), packed)
-        self._database.execute("INSERT INTO events VALUES (?, ?, ?, ?, ?)", row)
+        unsigned = (told.digest, told.digest and place_of(message))
+        self._database.execute("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?)", row + unsigned)
+        if told.digest:
+            return
+        if entry.type == HistoryVouched.type and isinstance(
+            listed := entry.data.get("digests"), list
+        ):
+            self._has_vouch = True
+            rows = ([str(digest)] for digest in listed)
+            self._database.executemany("INSERT OR IGNORE INTO vouched VALUES (?)", rows)
+        elif entry.seq == 1 and entry.data.get("first"):
+            self._always_signed.add(told.tenant)
 
     def _earliest(self) -> datetime | None:
         """A time before which none of these jobs has an event."""

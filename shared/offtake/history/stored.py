@@ -1,56 +1,92 @@
 """The checks of a result in the store. An outage raises, and is never a finding."""
 
-from collections.abc import Awaitable
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
 
-from offtake.destinations.service import StoredResult, job_prefix, open_landed
-from offtake.history.findings import Finding, Kind
+from offtake.destinations.service import StoredResult
+from offtake.destinations.verification import stored_fault
+from offtake.history.findings import Kind
 from offtake.keys import Keyring
 from offtake.model.errors import Corrupt, NotFound, UnknownKey
-from offtake.model.manifest import Blob, Manifest
+from offtake.model.manifest import Blob, Manifest, TableObject
 from offtake.model.paths import MANIFEST
 from offtake.model.status import ResultRef
+from offtake.signatures import PublicKeys
+from offtake.store.manifests import load_manifest
 from offtake.store.objects import Missing
 from offtake.store.port import Store
 
-Opened = tuple[StoredResult, Manifest]
+Fault = tuple[Kind, str]
 
 
-async def open_result(store: Store, keys: Keyring, tenant: str, job_id: str) -> Opened | Finding:
-    key = f"{job_prefix(tenant, job_id)}/{MANIFEST}"
-    return await _opened(StoredResult.open(store, keys, tenant, job_id), tenant, job_id, key)
+@dataclass(frozen=True)
+class Opened:
+    store: Store
+    manifest: Manifest
+    blobs: list[Blob]
+    result: StoredResult | None  # None for an auditor who cannot decrypt
+
+    async def fault(self, blob: Blob) -> Fault | None:
+        """Reads it once, for the digest of its stored bytes and, with the keys, of its rows."""
+        if self.result is None:
+            key = blob.key or blob.path
+            found = await stored_fault(self.store.read, blob.model_copy(update={"path": key}))
+            if found is None:
+                return None
+            return "missing" if found == "It is missing." else "altered", f"{key}: {found}"
+        try:
+            async for _ in self.result.read(blob, as_stored=True):
+                pass
+        except Corrupt as error:
+            return "missing" if isinstance(error, Missing) else "altered", error.message
+        return None
 
 
-async def open_sync(
-    lake: Store, keys: Keyring, tenant: str, job_id: str, announced: ResultRef
-) -> Opened | Finding:
-    async def proved() -> Opened:
-        result, manifest = await open_landed(lake, keys, tenant, announced)
-        return result, manifest.model_copy(update={"hmac": announced.hmac})
-
-    return await _opened(proved(), tenant, job_id, announced.path)
-
-
-async def _opened(
-    opening: Awaitable[Opened], tenant: str, job_id: str, key: str
-) -> Opened | Finding:
+async def open_result(
+    store: Store,
+    keys: Keyring | PublicKeys,
+    tenant: str,
+    job_id: str,
+    key: str,
+    said: ResultRef | None = None,
+    is_vouched: Callable[[str], bool] = lambda digest: False,
+) -> Opened | Fault:
+    """Prove a manifest: by its HMAC, or else by the digest that a signed event gave for it."""
+    landed = said if said and said.source else None
     try:
-        return await opening
+        file = await load_manifest(store.read, key, Manifest, in_part=bool(landed))
+        manifest, result = file.manifest, None
+        if isinstance(keys, Keyring):
+            version = file.prove(keys, tenant, landed.hmac if landed else None)
+            result = StoredResult(store, keys, tenant, job_id, version, bool(manifest.encrypted))
+        elif said and file.sha256 != said.manifest_sha256 and not is_vouched(file.sha256):
+            raise Corrupt(f"{key} was altered: no signed event has its SHA-256.")
+        if manifest.job_id != job_id:
+            raise Corrupt(f"{key} is the manifest of another job.")
     except NotFound:
-        return Finding("missing", tenant, job_id, f"{key} is missing from the store.")
+        return "missing", f"{key} is missing from the store."
     except UnknownKey as error:
-        return Finding("unknown_key", tenant, job_id, f"{key}: {error.message}")
+        return "unknown_key", f"{key}: {error.message}"
     except Corrupt as error:
-        return Finding("altered", tenant, job_id, error.message)
+        return "altered", error.message
+    blobs: list[Blob] = [*manifest.objects, *filter(None, [manifest.direct])]
+    if landed:
+        manifest = manifest.model_copy(update={"hmac": landed.hmac})
+        blobs += map(TableObject.model_validate, file.document.get("deletes", ()))
+        # Each `key` is where the file was staged, and it has since moved to its `path`.
+        blobs = [blob.model_copy(update={"key": blob.path}) for blob in blobs]
+    return Opened(store, manifest, blobs, result)
 
 
-async def check_blob(result: StoredResult, blob: Blob) -> Finding | None:
-    """Read the object once, for the digest of its stored bytes and that of its plaintext."""
-    try:
-        async for _ in result.read(blob, as_stored=True):
-            pass
-    except Corrupt as error:
-        kind: Kind = "missing" if isinstance(error, Missing) else "altered"
-        return Finding(kind, result.tenant, result.job_id, error.message)
+async def proved_digest(
+    store: Store, keys: Keyring, tenant: str, key: str, said: ResultRef
+) -> str | None:
+    """The SHA-256 of a manifest, if it is there and has the HMAC that was announced."""
+    with suppress(NotFound, UnknownKey, Corrupt):
+        file = await load_manifest(store.read, key, Manifest, in_part=True)
+        file.prove(keys, tenant, said.hmac)
+        return file.sha256
     return None
 
 

@@ -1,6 +1,9 @@
 """The pure fold of events into a job's timeline. Neither order nor repeats change the result."""
 
+import hashlib
 import sys
+from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import pairwise
 from typing import Any
@@ -18,6 +21,9 @@ ENDINGS = {
     events.JobCancelled.type: "cancelled",
     events.JobRejected.type: "rejected",
 }
+
+# Each has a subject of its own, which is no job.
+CHANGES = (events.ConnectionChanged.type, events.SourceChanged.type, events.HistoryVouched.type)
 
 _OF_EVERY_EVENT = {"jobId", "seq", "tenantId", "requestId", "metadata"}
 
@@ -44,10 +50,11 @@ class Told(msgspec.Struct, frozen=True, array_like=True):
     job_id: str
     echo: bytes  # the caller's requestId and metadata, as JSON
     entry: Entry
+    digest: str | None = None  # of the message, if it has no signature
 
 
 def read_event(value: bytes) -> Told | None:
-    """None for anything that is not an event. Does not look at the HMAC."""
+    """None for anything that is not an event. Checks no HMAC or signature."""
     try:
         event = parse_event(value)
         data = event.data
@@ -58,7 +65,8 @@ def read_event(value: bytes) -> Told | None:
         echo = {"requestId": data.get("requestId"), "metadata": data.get("metadata")}
         when, kind = event.time.astimezone(UTC), sys.intern(event.type)
         entry = Entry(seq, when, event.id, kind, json.canonical(payload))
-        return Told(tenant, event.subject, json.canonical(echo), entry)
+        digest = hashlib.sha256(value).hexdigest() if event.signature is None else None
+        return Told(tenant, event.subject, json.canonical(echo), entry, digest)
     except (ValueError, ArithmeticError, RecursionError):
         return None
 
@@ -87,6 +95,17 @@ class Timeline:
 
     def of_type(self, *types: str) -> list[Entry]:
         return sorted(entry for entry in self._by_id.values() if entry.type in types)
+
+    def links(self) -> Iterator[tuple[Entry, events.Link]]:
+        """Its events that are in the tenant's chain, each with the one that it names."""
+        for entry in self._by_id.values():
+            if entry.seq == 1 or entry.type == events.ResultDownloaded.type:
+                with suppress(KeyError, ValueError):
+                    yield entry, events.Link.model_validate(entry.data["previous"], extra="ignore")
+
+    @property
+    def is_change(self) -> bool:
+        return bool(self.of_type(*CHANGES))
 
     @property
     def status(self) -> str | None:

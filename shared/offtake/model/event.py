@@ -1,6 +1,7 @@
 """The events on the outcomes topic: CloudEvents 1.0 in structured JSON."""
 
 from collections.abc import Iterable
+from operator import not_
 from typing import Any, ClassVar, Literal, Self, TypeVar
 
 from pydantic import AwareDatetime, ConfigDict, Field
@@ -29,13 +30,21 @@ class Event(Model):
     id: str = Field(description="The same when the event is sent again.")
     source: str = "offtake"
     type: str
-    subject: str = Field(description="The job's id.")
+    subject: str = Field(description="The job's id; or an id of its own, if it is of no job.")
     time: AwareDatetime
     datacontenttype: str = "application/json"
     formatversion: int = 1
     keyversion: int
     data: dict[str, Any]
+    signature: str | None = Field(
+        None, description="Ed25519, in base64, of the canonical event without this key and `hmac`."
+    )
     hmac: str = Field(description="HMAC-SHA256 of the canonical event without this key.")
+
+
+class Link(Model):
+    event: str = Field(description="Its `id`.", pattern=r"^.+\.[0-9]{1,18}$")
+    time: AwareDatetime
 
 
 class Subject(Model):
@@ -44,6 +53,21 @@ class Subject(Model):
     tenant_id: str
     request_id: str | None
     metadata: dict[str, Any]
+    caller: str | None = Field(
+        None, description="Whose request over HTTP caused it: a token's `sub`.", exclude_if=not_
+    )
+    previous: Link | None = Field(
+        None,
+        description="The tenant's last event that began a subject or told of a download.",
+        exclude_if=not_,
+    )
+    first: bool = Field(
+        False, description="The tenant has no earlier event at all.", exclude_if=not_
+    )
+
+    @property
+    def event_id(self) -> str:
+        return f"{self.job_id}.{self.seq}"
 
 
 class Payload(Model):
@@ -148,11 +172,19 @@ class JobCompleted(ResultRef, Payload):
     type = "offtake.job.completed"
 
     @classmethod
-    def of(cls, manifest: Manifest, path: str, hmac: str, source: str | None = None) -> Self:
+    def of(
+        cls,
+        manifest: Manifest,
+        path: str,
+        hmac: str,
+        sha256: str | None = None,
+        source: str | None = None,
+    ) -> Self:
         return cls(
             path=path,
             digest=manifest.digest,
             hmac=hmac,
+            manifest_sha256=sha256,
             row_count=manifest.row_count,
             size_bytes=manifest.size_bytes,
             source=source,
@@ -176,6 +208,36 @@ class ResultExpired(Payload):
 
     type = "offtake.result.expired"
     path: str
+
+
+class ResultDownloaded(Payload):
+    """A caller began to download an object of the job's result."""
+
+    type = "offtake.result.downloaded"
+    path: str
+
+
+class ConnectionChanged(Payload):
+    """A stored connection was created, updated or deleted."""
+
+    type = "offtake.connection.changed"
+    config_name: str
+    action: Literal["create", "update", "delete"]
+
+
+class SourceChanged(Payload):
+    """A source was applied or retired, or its cursors were changed by hand."""
+
+    type = "offtake.source.changed"
+    source: str
+    action: Literal["create", "update", "retire", "setCursor", "reset"]
+
+
+class HistoryVouched(Payload):
+    """These events and manifests, which have no signature, are the service's own."""
+
+    type = "offtake.history.vouched"
+    digests: tuple[str, ...] = Field(description="SHA-256 of the exact bytes of each.")
 
 
 class SourceDrifted(Payload):

@@ -39,6 +39,7 @@ class ResultRef(Model):
     path: str = Field(description="The manifest's key in the store; for a sync, in the lake.")
     digest: str = Field(description="SHA-256 of SHA256SUMS.")
     hmac: str = Field(description="The manifest's HMAC-SHA256.")
+    manifest_sha256: str | None = Field(None, description="Of the manifest, as it is stored.")
     row_count: int
     size_bytes: int
     source: str | None = Field(None, description="The source, if the job is a sync.")

@@ -3,6 +3,7 @@
 import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
+from datetime import UTC, datetime
 from functools import partial
 from typing import TypeVar
 
@@ -11,15 +12,17 @@ import structlog
 
 from offtake.bus.port import Outgoing
 from offtake.catalog.catalog import CatalogSession
+from offtake.catalog.chain import extend_chain
 from offtake.catalog.events import BriefEvent
 from offtake.catalog.records import JobRecord, Task
 from offtake.documents import json
 from offtake.model.base import Model
 from offtake.model.errors import NotFound, Unavailable
-from offtake.model.event import Payload, Subject
+from offtake.model.event import Link, Payload, ResultDownloaded, Subject
 from offtake.model.ids import new_id
 from offtake.model.status import TaskState
 from offtake.pipeline import metrics
+from offtake.pipeline.caller import CALLER
 from offtake.pipeline.events import event_message
 from offtake.pipeline.messages import TaskOffer
 from offtake.pipeline.platform import Platform
@@ -33,7 +36,7 @@ log = structlog.get_logger()
 
 
 class Change:
-    """Locks are taken in one order: a job, its tasks, then connections' slots by name."""
+    """Locks are taken in one order: a job, its tasks, connections' slots by name, the chain."""
 
     def __init__(self, platform: Platform, tenant: str, session: CatalogSession) -> None:
         self.platform = platform
@@ -43,6 +46,9 @@ class Change:
         self.messages: list[Outgoing] = []
         self.events: list[tuple[Subject, Payload]] = []
         self.timeline: list[BriefEvent] = []
+        self._caller = CALLER.get()
+        # The chain's next links, each with its place among the messages.
+        self._links: list[tuple[int, Subject, Payload]] = []
         self._to_dispatch: set[str] = set()
 
     def send(self, message: Outgoing) -> None:
@@ -62,8 +68,30 @@ class Change:
         self.timeline.append(BriefEvent.of(job.id, job.seq, payload, self.now))
 
     def announce(self, subject: Subject, payload: Payload) -> None:
+        subject = subject.model_copy(update={"caller": self._caller})
         self.events.append((subject, payload))
-        self.send(event_message(self.platform.keys, subject, payload, self.now))
+        # No later event of its own subject would show either of these to be missing.
+        if subject.seq == 1 or isinstance(payload, ResultDownloaded):
+            self._links.append((len(self.messages) + len(self._links), subject, payload))
+        else:
+            self.send(event_message(self.platform.keys, subject, payload, self.now))
+
+    def announce_alone(self, payload: Payload) -> None:
+        """An event of no job."""
+        alone = Subject(job_id=new_id(), seq=1, tenant_id=self.tenant, request_id=None, metadata={})
+        self.announce(alone, payload)
+
+    async def link(self) -> None:
+        """Put the events that wait for the chain among the messages."""
+        at = datetime.fromtimestamp(self.now, UTC)
+        for place, subject, payload in self._links:
+            head = {"previous": Link(event=subject.event_id, time=at).document()}
+            before = await extend_chain(self.session.sql, head)
+            linked = Subject.model_validate(dict(subject) | before)
+            self.messages.insert(
+                place, event_message(self.platform.keys, linked, payload, self.now)
+            )
+        self._links.clear()
 
     def dispatch(self, config_name: str) -> None:
         """Fill the connection's free slots before this change commits."""
@@ -118,6 +146,7 @@ async def changing(platform: Platform, tenant: str) -> AsyncIterator[Change]:
         yield change
         await change.fill_slots()
         await session.events.add(change.timeline)
+        await change.link()
         batch = new_id()
         posted = {f"{batch}.{n:05}": message for n, message in enumerate(change.messages)}
         if posted:

@@ -1,5 +1,6 @@
 """The one way to load a manifest, and to sign one and prove it unchanged."""
 
+import hashlib
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from dataclasses import dataclass
@@ -37,6 +38,7 @@ class ManifestFile(Generic[M]):
     manifest: M
     # The HMAC covers every key as it was written, known to `manifest` or not.
     document: dict[str, Any]
+    sha256: str
 
     def hmac(self, keys: "Keyring", version: int, tenant: str) -> str:
         return keys.sign(version, tenant, _signed(self.document))
@@ -66,7 +68,7 @@ def parse_manifest(
             if version not in FORMAT_VERSIONS:
                 raise UnknownFormat(name, version)
             manifest = kind.model_validate(document, extra="ignore" if in_part else None)
-            return ManifestFile(name, manifest, document)
+            return ManifestFile(name, manifest, document, hashlib.sha256(data).hexdigest())
     except _UNREADABLE:
         pass
     raise Corrupt(f"{name} is damaged, or is not a manifest of Offtake's.")

@@ -5,8 +5,9 @@ from collections.abc import Awaitable, Callable
 
 from offtake.model.errors import Refused
 from offtake.model.ids import DEFAULT_TENANT
+from offtake.pipeline.caller import CALLER
 
-# Gives the token's tenant, or raises Unauthenticated.
+# Gives the token's tenant and sets CALLER, or raises Unauthenticated.
 Authenticate = Callable[[str], Awaitable[str]]
 
 
@@ -32,6 +33,7 @@ def by_token(expected: str) -> Authenticate:
                 "The token is wrong.",
                 fix="Use the service's OFFTAKE_API_TOKEN, or else the file `token` in its home.",
             )
+        CALLER.set("api-token")
         return DEFAULT_TENANT
 
     return authenticate

@@ -17,6 +17,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
 from offtake.model.errors import InvalidInput, Unavailable
 from offtake.model.ids import check_tenant_id
+from offtake.pipeline.caller import CALLER
 from offtake.web.auth import Authenticate, Unauthenticated
 
 LEEWAY_SECONDS = 30
@@ -27,6 +28,7 @@ RETRY_SECONDS = 10
 STALE_SECONDS = 3600
 
 _MIN_SECRET_BYTES = 32
+_MAX_CALLER = 255  # OpenID Connect's limit on `sub`
 _CURVES = {"secp256r1": "ES256", "secp384r1": "ES384", "secp521r1": "ES512"}
 
 log = structlog.get_logger()
@@ -91,9 +93,9 @@ class Key:
     async def find(self, key_id: object) -> "Key":
         return self
 
-    def issue(self, tenant: str, claims: TokenClaims, seconds: float) -> str:
-        expiry = {"exp": int(time.time() + seconds)}
-        return jwt.encode(claims.of(tenant) | expiry, self.signing, self.algorithm)
+    def issue(self, tenant: str, claims: TokenClaims, seconds: float, sub: str = "") -> str:
+        own = {"exp": int(time.time() + seconds)} | ({"sub": sub} if sub else {})
+        return jwt.encode(claims.of(tenant) | own, self.signing, self.algorithm)
 
 
 def _algorithm(key: object) -> str:
@@ -176,6 +178,8 @@ def by_jwt(
             ) from None
         tenant = _claim(claims, wanted.tenant_claim)
         check_tenant_id(tenant)
+        # JSON can spell half of a surrogate pair, which no event could hold.
+        CALLER.set(claims.get("sub", "")[:_MAX_CALLER].encode(errors="replace").decode() or None)
         return str(tenant)
 
     return authenticate

@@ -12,7 +12,7 @@ from offtake.destinations.service import StoredResult
 from offtake.model.encoding import MEDIA_TYPES
 from offtake.model.errors import NotFound
 from offtake.model.manifest import Blob, checksums
-from offtake.model.paths import CHECKSUMS, DOCUMENT, MANIFEST
+from offtake.model.paths import CHECKSUMS, DOCUMENT, MANIFEST, SIGNATURE
 from offtake.pipeline.runtime import until
 from offtake.web.api import Tenant
 from offtake_intake.jobs import JobDesk
@@ -29,6 +29,7 @@ def router(jobs: JobDesk) -> APIRouter:
         """The manifest or, for a direct job, the document. 409 unless the job has completed."""
         result, manifest = await jobs.result(tenant, job_id)
         if manifest.direct:
+            await jobs.note_download(tenant, job_id, DOCUMENT)
             return Download(result, manifest.direct, JSON)
         return _whole(manifest.render(), JSON)
 
@@ -36,7 +37,7 @@ def router(jobs: JobDesk) -> APIRouter:
         "/v1/jobs/{id}/result/{path:path}", responses=_described(JSON, TEXT, *MEDIA_TYPES.values())
     )
     async def get_object(tenant: Tenant, job_id: JobId, path: str) -> Response:
-        """A `path` of the manifest, decrypted as it streams; or `manifest.json` or `SHA256SUMS`."""
+        """A `path` of the manifest, decrypted as it streams; or a file beside the manifest."""
         return await object_reply(jobs, tenant, job_id, path)
 
     return routes
@@ -46,12 +47,16 @@ async def object_reply(jobs: JobDesk, tenant: str, job_id: str, path: str) -> Re
     result, manifest = await jobs.result(tenant, job_id)
     if path == MANIFEST:
         return _whole(manifest.render(), JSON)
+    if path == SIGNATURE:
+        return _whole(result.signature(manifest), "application/octet-stream")
     if path == CHECKSUMS:
         return _whole(checksums(manifest.objects), TEXT)
     if path == DOCUMENT and manifest.direct:
+        await jobs.note_download(tenant, job_id, path)
         return Download(result, manifest.direct, JSON)
     for entry in manifest.objects:
         if entry.path == path:
+            await jobs.note_download(tenant, job_id, path)
             return Download(result, entry, MEDIA_TYPES[entry.encoding.ending])
     raise NotFound("The result has no such object.", fix="Use a `path` from its manifest.")
 

@@ -1,5 +1,6 @@
 """An extraction: tables into objects in the store, under a signed manifest."""
 
+import hashlib
 import secrets
 from collections.abc import Sequence
 from contextlib import suppress
@@ -11,7 +12,7 @@ from offtake.destinations.direct import render
 from offtake.destinations.service import StoredResult, job_prefix
 from offtake.engine.extraction import Extraction
 from offtake.engine.read import BorrowSlots, Emit
-from offtake.model.errors import Conflict
+from offtake.model.errors import Conflict, Corrupt
 from offtake.model.event import JobCompleted
 from offtake.model.job import JobRequest
 from offtake.model.manifest import Document, Manifest, Reading
@@ -68,11 +69,18 @@ class ExtractionKind:
         manifest = await self._extraction.commit(receipts_of(tasks, Reading))
         key, blobs = self._result.manifest_key, [*manifest.objects, manifest.direct]
         kept = [key, *(blob.key for blob in blobs if blob and blob.key)]
-        return Committed(JobCompleted.of(manifest, key, manifest.hmac or ""), kept)
+        sha256 = hashlib.sha256(manifest.render()).hexdigest()
+        return Committed(JobCompleted.of(manifest, key, manifest.hmac or "", sha256), kept)
 
     async def result(self) -> tuple[StoredResult, Manifest]:
-        platform = self._platform
-        return await StoredResult.open(platform.store, platform.keys, self._tenant, self._job.id)
+        platform, job = self._platform, self._job
+        result, manifest = await StoredResult.open(
+            platform.store, platform.keys, self._tenant, job.id
+        )
+        # Exported keys can make a true HMAC, and a download would then sign the forgery.
+        if job.outcome and manifest.hmac != job.outcome.get("hmac"):
+            raise Corrupt(f"{result.manifest_key} is not the manifest that the job announced.")
+        return result, manifest
 
     @cached_property
     def _document_key(self) -> str:
@@ -105,4 +113,6 @@ class ExtractionKind:
             await write_all(result.store, result.manifest_key, manifest.render(), exclusive=True)
             return manifest
         _, standing = await self.result()
+        if standing.digest != manifest.digest:
+            raise Corrupt(f"{result.manifest_key} was written by another, with other objects.")
         return standing

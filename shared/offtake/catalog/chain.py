@@ -1,0 +1,21 @@
+"""The chain of a tenant's events, by which one that is removed with all its fellows still shows.
+
+`seq` shows a gap within a job. The chain runs across jobs: each link names the one before it.
+Its head is one row, which outlives the jobs, so pruning them breaks nothing.
+"""
+
+from typing import Any
+
+from sqlalchemy import bindparam, update
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from offtake.catalog.tables import chain
+
+# RETURNING gives only new values, so the old head is kept in a column of its own.
+_EXTEND = update(chain).values(before=chain.c.head, head=bindparam("new")).returning(chain.c.before)
+
+
+async def extend_chain(sql: AsyncConnection, head: dict[str, Any]) -> dict[str, Any]:
+    """Returns the head that it replaces. This locks the row, so it comes last in a transaction."""
+    before: dict[str, Any] = (await sql.execute(_EXTEND, {"new": head})).scalar_one()
+    return before
