@@ -18,8 +18,9 @@ class SqlText(Model):
             self,
             self.sql.encode().rfind(variable.encode()),
             f"Nothing is substituted in a model, so {variable} would stay as it is written.",
-            "Write the value itself, in a file that you keep private if it is a secret. For these"
-            " very characters, write '$' || '{…}'.",
+            "To hash a field with a secret key, give its table `masks: {FIELD: hash}`, which come"
+            " before the model. Otherwise write the value itself, or for these very characters,"
+            " '$' || '{…}'.",
             "model-variable",
         )
 

@@ -1,9 +1,12 @@
 """The connectors of FILES, S3 and AZURE_BLOB, which differ only in the place they open."""
 
+import glob
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence, Set
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence, Set
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from functools import partial
+from itertools import chain, permutations
 from pkgutil import resolve_name
 from typing import Generic, NamedTuple, TypeVar
 
@@ -47,7 +50,7 @@ from offtake.model.errors import (
 from offtake.model.manifest import Reading
 from offtake.model.parts import Parts, TablePart
 from offtake.model.plan import Step
-from offtake.model.schema import Schema, Table
+from offtake.model.schema import Coverage, Schema, Table
 
 C = TypeVar("C", bound=FileSetConnection)
 
@@ -88,10 +91,12 @@ class FileSetConnector(ABC, Generic[C]):
             declared = await self._tables(place)
             if not self._connection.tables:
                 declared = await self._by_sheet(place, declared)
-            tables = []
+            tables, readers = [], defaultdict(list)
             for name, table in declared.items():
                 try:
                     files, _ = await self._list(place, table)
+                    for file in files:
+                        readers[file.key].append(name)
                     found = await _file_set(name, table, place, files)
                     tables.append(await found.describe(sample=sample))
                 except _FAULTS_OF_ONE_TABLE:
@@ -99,7 +104,8 @@ class FileSetConnector(ABC, Generic[C]):
                         raise
                     # One bad file must not hide the other tables. Reading this one says what it is.
                     tables.append(Table(name=name, relation=name, kind="files", sampled=True))
-        return Schema(tables=tuple(tables))
+        overlaps = _overlaps(declared, {*map(tuple, readers.values())})
+        return Schema(tables=tuple(tables), coverage=Coverage(overlaps=overlaps))
 
     async def split(self, step: Step, parts: Parts) -> Sequence[TablePart]:
         async with self._open() as place:
@@ -236,6 +242,24 @@ class FileSetConnector(ABC, Generic[C]):
                 async with type(self)(above, self._access)._open() as place:
                     logs = await lakes.logs_at(place, "")
             lakes.refuse_under(logs, keys[0])
+
+
+def _overlaps(
+    tables: Mapping[str, FileTable], groups: Iterable[tuple[str, ...]]
+) -> dict[str, tuple[str, ...]]:
+    """Each group reads one file, and so the same rows, but for different sheets or members."""
+    found = defaultdict(set)
+    for one, other in chain.from_iterable(permutations(group, 2) for group in groups):
+        a, b = tables[one], tables[other]
+        if not (_are_apart(a.sheet, b.sheet) or _are_apart(a.member, b.member)):
+            found[one].add(other)
+    return {name: tuple(sorted(others)) for name, others in found.items()}
+
+
+def _are_apart(one: str | None, other: str | None) -> bool:
+    """Two names, of which neither is a pattern."""
+    both = f"{one}{other}"
+    return bool(one and other and one.casefold() != other.casefold() and glob.escape(both) == both)
 
 
 async def _with_same_header(

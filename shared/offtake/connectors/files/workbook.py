@@ -5,7 +5,6 @@ then found by the rules for CSV, and a line in a message is the sheet's row.
 """
 
 import re
-import tempfile
 import warnings
 import zipfile
 from collections import defaultdict
@@ -29,6 +28,7 @@ from offtake.connectors.files.header import total_label
 from offtake.connectors.files.layout import Layout, layout_of
 from offtake.connectors.files.packed import DAMAGE
 from offtake.connectors.files.scanner import Scanner
+from offtake.connectors.files.scratch import scratch_file
 from offtake.connectors.files.source import FileStream
 from offtake.connectors.files.table import FileTable, option
 from offtake.formats.arrow.spool import temporary_writes
@@ -73,7 +73,7 @@ def sheet_names(name: str, stream: Any) -> list[str]:
 
 @contextmanager
 def _opened(source: FileStream, table: FileTable) -> Iterator[tuple[Scanner, Layout, FileTable]]:
-    with temporary_writes(), tempfile.TemporaryFile() as file:
+    with temporary_writes(), scratch_file() as file:
         text = _Text(file, table)
         with source.random_access() as stream:
             for row in _rows(source.name, stream, table.sheet):

@@ -10,7 +10,7 @@ from offtake.connectors.access import Access
 from offtake.connectors.records import RecordWriter, infer_fields
 from offtake.connectors.rest.connection import RestConnection
 from offtake.connectors.rest.jsonpath import compile_path
-from offtake.connectors.rest.keys import key_paths
+from offtake.connectors.rest.keys import copied_fields, key_paths
 from offtake.connectors.rest.reader import ENRICH_BATCH, Reader
 from offtake.connectors.rest.reply import refusal
 from offtake.connectors.rest.resource import Call, Resource
@@ -24,7 +24,7 @@ from offtake.model.errors import ReadFailed
 from offtake.model.manifest import Reading
 from offtake.model.names import join_name, path_of
 from offtake.model.plan import Step
-from offtake.model.schema import Field, Schema, Table
+from offtake.model.schema import Coverage, Field, Schema, Table
 
 SAMPLE_RECORDS = 1000
 _RUN_BYTES = 65_536
@@ -53,7 +53,9 @@ class RestConnector:
             self._table(resource, await self._sample(resource) if sample else ())
             for resource in self._connection.resources
         ]
-        return Schema(tables=tuple(tables))
+        lineages = map(self._connection.lineage, self._connection.resources)
+        copies = {lineage[0].name: copied_fields(lineage) for lineage in lineages if lineage[1:]}
+        return Schema(tables=tuple(tables), coverage=Coverage(copies=copies))
 
     async def read(self, step: Step, out: Outlet) -> Reading:
         resource = self._connection.resource(step.relation)

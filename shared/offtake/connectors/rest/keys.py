@@ -11,6 +11,8 @@ import msgspec
 
 from offtake.connectors.rest.jsonpath import Location, Node, compile_path
 from offtake.connectors.rest.resource import Lineage
+from offtake.model.names import join_name
+from offtake.model.schema import FieldOrigin
 
 _USUAL_IDS = ("id", "uuid", "guid", "gid", "sid", "pk")
 _PUNCTUATION = re.compile(r"[\W_]")
@@ -60,6 +62,22 @@ def follows_parent(lineage: Lineage) -> bool:
 def parent_ids(ancestors: int) -> list[str]:
     """The fields of a child's rows that name its parent, its parent's parent, and so on."""
     return ["_parent" * depth + "_id" for depth in range(1, ancestors + 1)]
+
+
+def copied_fields(lineage: Lineage) -> dict[str, FieldOrigin]:
+    """The fields of a child's rows that are taken from its parent's record."""
+    parent, names = lineage[1], parent_ids(len(lineage) - 1)
+    own = parent.fetch.extract.id_path or "$.id"
+    paths = dict(zip(names, [own, *(f"$.{name}" for name in names[:-1])], strict=True))
+    if follows_parent(lineage):
+        paths[PARENT_UPDATED_AT] = key_paths(lineage[1:]).updated_at or "$"
+    origins = {}
+    for name, text in paths.items():
+        path = compile_path(text)
+        is_plain = path.stem and path.location == path.stem
+        field = join_name(*map(str, path.stem)) if is_plain else None
+        origins[name] = FieldOrigin(table=parent.name, field=field)
+    return origins
 
 
 def value_at(root: Node, path: str | None) -> Any:
