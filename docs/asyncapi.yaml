@@ -1129,8 +1129,18 @@ components:
           - type: 'null'
           default: null
           description: 'job: all tables of a connection are from one moment, which is the default on PostgreSQL.
-            table: each is from its own.'
+            table: each is from its own. part: each part is from its own.'
           title: Consistency
+        parts:
+          anyOf:
+          - const: auto
+          - maximum: 1000
+            minimum: 1
+            type: integer
+          - type: 'null'
+          default: null
+          description: Split each table into this many files, read side by side, or `auto`.
+          title: Parts
         requestId:
           anyOf:
           - maxLength: 200
@@ -1147,6 +1157,20 @@ components:
           description: Up to 8 KiB, echoed in every event.
           title: Metadata
           type: object
+        fresh:
+          default: false
+          description: 'On a service: a new job, even within five minutes of the same request.'
+          title: Fresh
+          type: boolean
+        callbackUrl:
+          anyOf:
+          - format: password
+            type: string
+            writeOnly: true
+          - type: 'null'
+          default: null
+          description: 'On a service: gets the job''s final event by POST.'
+          title: Callbackurl
       required:
       - dataRequest
       title: JobRequest

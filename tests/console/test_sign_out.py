@@ -1,11 +1,13 @@
+from offtake.keys import generate_key
 from tests.console.harness import Forms
 from tests.intake.harness import open_api
 
 
 async def test_signing_out_ends_that_session_on_every_intake_and_no_other(tmp_path):
+    shared = {"catalog": f"sqlite:///{tmp_path}/catalog.db", "keys": generate_key()}
     async with (
-        open_api(tmp_path) as first,
-        open_api(tmp_path) as second,
+        open_api(tmp_path / "a", **shared) as first,
+        open_api(tmp_path / "b", **shared) as second,
         Forms(first.url) as person,
         Forms(first.url) as colleague,
         Forms(second.url) as copy,

@@ -21,6 +21,7 @@ from pydantic import (
 )
 
 from offtake.model.base import Model
+from offtake.model.callback import CallbackUrl
 from offtake.model.consistency import Consistency
 from offtake.model.encoding import Compression, Encoding, Format
 from offtake.model.errors import InvalidInput
@@ -187,6 +188,14 @@ class JobRequest(Model):
     )
     request_id: RequestId | None = Field(None, description="The caller's idempotency key.")
     metadata: Metadata = Field(default={}, description="Up to 8 KiB, echoed in every event.")
+    fresh: StrictBool = Field(
+        False,
+        description="On a service: a new job, even within five minutes of the same request.",
+        exclude_if=not_,
+    )
+    callback_url: CallbackUrl | None = Field(
+        None, description="On a service: gets the job's final event by POST.", exclude_if=not_
+    )
 
     @property
     def encoding(self) -> Encoding:

@@ -2,8 +2,13 @@
 
 from prometheus_client import Counter, Gauge, Histogram
 
+from offtake.bus.port import Topic
+from offtake.bus.topics import topics
+from offtake.model.event import JobFailed, SyncSkipped, TaskRetried
+
 EVENTS = Counter("offtake_events", "Events recorded, by type.", ["type"])
 DEAD_LETTERS = Counter("offtake_dead_letters", "Messages that could not be read.", ["topic"])
+CALLBACKS = Counter("offtake_callbacks", "Attempts to send a callback, by outcome.", ["outcome"])
 ROWS_READ = Counter("offtake_rows_read", "Rows read from sources.")
 BYTES_READ = Counter("offtake_bytes_read", "NDJSON bytes read from sources.")
 BYTES_WRITTEN = Counter("offtake_bytes_written", "NDJSON bytes written to the store.")
@@ -15,3 +20,10 @@ JOB_SECONDS = Histogram(
     ["status"],
     buckets=(0.1, 0.5, 1, 5, 15, 60, 300, 900, 3600),
 )
+
+# Alerts watch these. Prometheus sees no rise in a series that first appears as 1.
+for _type in (JobFailed.type, TaskRetried.type, SyncSkipped.type):
+    EVENTS.labels(_type)
+for _topic in (Topic.JOBS, Topic.TASKS, Topic.CHUNKS):
+    DEAD_LETTERS.labels(topics()[_topic].name)
+CALLBACKS.labels("failed")

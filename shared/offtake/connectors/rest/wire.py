@@ -88,14 +88,16 @@ class HttpWire:
             for transport, _ in self._routes.values():
                 await transport.aclose()
 
-    async def send(self, request: httpx.Request, seconds: float, label: str) -> Reply:
+    async def send(
+        self, request: httpx.Request, seconds: float, label: str, *, read_body: bool = True
+    ) -> Reply:
         origin = origin_of(request.url)
         token = _ours.set(True)
         try:
             with anyio.fail_after(seconds):
                 response = await self._open(request, origin)
                 try:
-                    body = await _read(response, label)
+                    body = await _read(response, label) if read_body else b""
                 finally:
                     with anyio.CancelScope(shield=True):
                         await response.aclose()
