@@ -162,7 +162,7 @@ class Wiring:
 
     @asynccontextmanager
     async def open_platform(self) -> AsyncIterator[Platform]:
-        keys = self.keys()
+        keys, mask_key = self.keys(), self.settings.mask_key
         async with (
             self.open_bus() as bus,
             self.open_catalogs() as catalogs,
@@ -184,6 +184,7 @@ class Wiring:
                 slots=self.settings.connection_slots,
                 stall_seconds=self.settings.stall_seconds,
                 turns=BriefTurns(),
+                mask_key=mask_key.get_secret_value() if mask_key else None,
             )
             yield Platform(
                 bus=bus,

@@ -77,6 +77,7 @@ class Engine(Core):
         check_tenant: CheckTenant | None = None,
         slots: int = DEFAULT_SLOTS,
         stall_seconds: float = STALL_SECONDS,
+        mask_key: str | None = None,
     ) -> None:
         super().__init__(
             connectors=connectors or Registry(),
@@ -87,6 +88,7 @@ class Engine(Core):
             check_tenant=check_tenant,
             slots=slots,
             stall_seconds=stall_seconds,
+            mask_key=mask_key,
         )
         self._streams = Streams()
 

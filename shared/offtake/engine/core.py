@@ -10,6 +10,7 @@ from offtake.engine.connections import CheckTenant, Connections
 from offtake.engine.deadline import Deadline
 from offtake.engine.discovery import Discovery
 from offtake.engine.lanes import Lanes, lane_for, settle
+from offtake.engine.masks import with_key
 from offtake.engine.planning import Verdict, examine
 from offtake.engine.ports import ConnectionStore, Connector, Connectors, LaneConnector, SchemaCache
 from offtake.engine.read import STALL_SECONDS, BorrowSlots, Emit, Encode, no_slots, read_step
@@ -17,6 +18,7 @@ from offtake.engine.slots import DEFAULT_SLOTS, LocalTurns, Turns
 from offtake.engine.waits import listening
 from offtake.model.connection import Connection
 from offtake.model.consistency import Consistency
+from offtake.model.errors import InvalidInput
 from offtake.model.failure import Failure
 from offtake.model.ids import check_tenant_id
 from offtake.model.job import ExtractionRequest, JobRequest
@@ -42,6 +44,7 @@ class Core:
         slots: int = DEFAULT_SLOTS,
         stall_seconds: float = STALL_SECONDS,
         turns: Turns | None = None,
+        mask_key: str | None = None,
     ) -> None:
         self.limits = limits
         self.slots = slots
@@ -49,6 +52,7 @@ class Core:
         self.turns = turns or LocalTurns()
         self.connectors = connectors
         self.encode = encode
+        self.mask_key = mask_key
         self.connections = Connections(connections, connectors, self.check_tenant)
         self._discovery = Discovery(schemas, connectors, self.turns, stall_seconds)
         self._host_check = check_tenant
@@ -102,8 +106,20 @@ class Core:
         with Deadline(limits.deadline_seconds).enforced():
             verdict = await examine(tenant, request, limits, self.connections, self._discovery)
             if not verdict.failures:
+                self._add_keys(tenant, verdict)
+            if not verdict.failures:
                 self._settle(tenant, verdict, request.consistency)
             return verdict
+
+    def keyed(self, tenant: str, step: Step, *, always: bool = False) -> Step:
+        """With the tenant's mask key, if its masks need one. Raises if there is none to give."""
+        return with_key(step, self.mask_key, tenant, always=always)
+
+    def _add_keys(self, tenant: str, verdict: Verdict) -> None:
+        try:
+            verdict.steps = [self.keyed(tenant, step) for step in verdict.steps]
+        except InvalidInput as error:
+            verdict.failures.add(Failure(type="invalid_mask", detail=str(error)))
 
     def _settle(self, tenant: str, verdict: Verdict, asked: Consistency | None) -> None:
         steps, verdict.steps = verdict.steps, []
@@ -134,7 +150,7 @@ class Core:
     ) -> Reading:
         """One step as the bytes of its object, for hosts that carry them elsewhere."""
         read = partial(self.batches, tenant, step, borrow=borrow, limits=limits)
-        return await self.encode(step, read, emit)
+        return await self.encode(self.keyed(tenant, step), read, emit)
 
     async def batches(
         self,

@@ -7,6 +7,8 @@ from typing import cast
 
 import anyio
 
+from offtake.engine.discretion import discreetly
+from offtake.engine.masks import MaskPolicy, all_masks
 from offtake.engine.ports import Connectors, QueryConnector, SchemaCache, StoredConnection
 from offtake.engine.slots import Turns
 from offtake.engine.waits import awaiting, listening
@@ -82,9 +84,10 @@ class Discovery:
 
     async def _discover(self, tenant: str, stored: StoredConnection, sample: bool) -> Snapshot:
         name = stored.connection.config_name
-        taken_at = datetime.now(UTC)
+        taken_at, bound = datetime.now(UTC), stored.connection.masks
         with (
             listening(f"the tables of {name}", self._stall_seconds),
+            discreetly(all_masks(bound)),
             anyio.move_on_after(DISCOVER_SECONDS) as scope,
         ):
             schema = await self._connectors.open(tenant, stored.connection).discover(sample=sample)
@@ -93,8 +96,9 @@ class Discovery:
                 f"{name} did not list its tables within {DISCOVER_SECONDS} seconds.",
                 fix="Check the source's load and the network to it.",
             )
+        tables = map(MaskPolicy(name, schema, bound, {}).shown, schema.tables)
         snapshot = Snapshot(
-            tables=tuple(sorted(map(_as_spelled, schema.tables), key=lambda table: table.name)),
+            tables=tuple(sorted(map(_as_spelled, tables), key=lambda table: table.name)),
             coverage=schema.coverage,
             default_namespace=schema.default_namespace,
             fold_upper=schema.fold_upper,
@@ -113,6 +117,8 @@ def _as_spelled(table: Table) -> Table:
 def check_runs_queries(connection: Connection) -> None:
     if not isinstance(connection, QueryConnection):
         raise InvalidQuery("Queries run on PostgreSQL, MySQL, MariaDB and SQLite only.")
+    if all_masks(connection.masks):
+        raise InvalidQuery("This connection has masks, which a query could read behind.")
     if not connection.allow_queries:
         raise InvalidQuery(
             "This connection does not run queries. Set allowQueries: true on it, if its login can"

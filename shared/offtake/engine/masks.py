@@ -87,6 +87,12 @@ class MaskPolicy:
             for other, has_every_field in self._sharing_rows(table.name).items():
                 required = has_every_field and not wanted
                 self._by_table.setdefault(other, []).extend(_Entry(m, required) for m in masks)
+            for other, is_alike in self._schema.coverage.overlaps.get(table.name, {}).items():
+                # Read in the same way, it lacks the field only if the files that it shares do.
+                self._by_table.setdefault(other, []).extend(
+                    _Entry(m, required=not (is_alike and _presence(table, m) == "yes"))
+                    for m in masks
+                )
             # Its parent has its rows and may lack its fields, so would not notice a wrong name.
             if not wanted and table.fields and table.name in self._schema.coverage.ancestors:
                 absent = (mask for mask in masks if _presence(table, mask) == "no")
@@ -97,9 +103,8 @@ class MaskPolicy:
         coverage = self._schema.coverage
         below = [name, *(it for it, above in coverage.ancestors.items() if name in above)]
         above = (each for it in below for each in coverage.ancestors.get(it, ()))
-        same = (*below, *coverage.overlaps.get(name, ()))
         is_partition = any(each.name == name for each in coverage.partitions)
-        return dict.fromkeys(above, is_partition) | dict.fromkeys(same, True)
+        return dict.fromkeys(above, is_partition) | dict.fromkeys(below, True)
 
     def _within(self, wanted: str, tables: Iterable[Table]) -> list[Table]:
         return [it for it in tables if wanted == EVERY or is_in(it, wanted, self._schema)]
@@ -125,14 +130,13 @@ class MaskPolicy:
     def _entries(self, table: Table) -> list[_Entry]:
         coverage = self._schema.coverage
         # Another table of the same files may give their columns other names.
-        twins = [*filter(None, map(self._known.table, coverage.overlaps.get(table.name, ())))]
+        unlike = (it for it, alike in coverage.overlaps.get(table.name, {}).items() if not alike)
+        twins = [*filter(None, map(self._known.table, unlike))]
         shared = [
             _Entry(mask, required=any(_presence(twin, mask) != "no" for twin in twins))
             for wanted, mask in self._shared
             if wanted == EVERY
         ]
-        if table.query:
-            return [*(_Entry(m, True) for m in self._of_queries.get(table.name, ())), *shared]
         entries = [*self._by_table.get(table.name, ()), *shared]
         for field, origin in coverage.copies.get(table.name, {}).items():
             source = self._known.table(origin.table)
@@ -147,11 +151,14 @@ class MaskPolicy:
         """The table's masks, the connection's first, and all that stands in their way."""
         if self.is_empty:
             return [], []
-        # A sync's tables come with no sample.
-        table = table if table.query else self._schema.table(table.name) or table
+        if spelling in self._of_queries:
+            entries = [_Entry(mask, required=True) for mask in self._of_queries[spelling]]
+            entries += (_Entry(m, required=False) for of, m in self._shared if of == EVERY)
+        else:
+            table = self._schema.table(table.name) or table  # a sync's own come with no sample
+            entries = self._entries(table)
         found: dict[tuple[str, object], Mask] = {}
         failures = []
-        entries = self._entries(table)
         # An object's members go before it, since its token leaves none to find.
         for mask, required in sorted(entries, key=lambda e: (not e.mask.bound, -len(e.mask.field))):
             presence = _presence(table, mask)

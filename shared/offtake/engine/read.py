@@ -8,6 +8,7 @@ import anyio
 from anyio import to_thread
 
 from offtake.engine.batch import Batch, Lines, Read, Take
+from offtake.engine.discretion import discreetly, noted
 from offtake.engine.ports import Connector
 from offtake.engine.waits import excused, heard, listening
 from offtake.model.errors import ReadFailed, ReadInterrupted, SourceFull, TooLarge
@@ -127,7 +128,11 @@ async def read_step(
     outlet = _Outlet(connector, step, take, max_row_bytes, borrow, stall_seconds)
     reading = Reading(fields=())
     try:
-        with listening(step.label, stall_seconds or math.inf), outlet.scope:
+        with (
+            listening(step.label, stall_seconds or math.inf),
+            outlet.scope,
+            discreetly(step.masks, anyway=step.discreet),
+        ):
             reading = await connector.read(step, outlet)
     except SourceFull as error:
         if outlet.rows:  # the read would be made again, and give them twice
@@ -135,4 +140,4 @@ async def read_step(
         raise
     if not outlet.rows:
         await take(await outlet.lines(b""))  # which still says what the fields are
-    return reading
+    return noted(step, reading)

@@ -35,7 +35,12 @@ def limits_from_environment() -> Limits:
 
 def engine_from_environment(limits: Limits | None = None) -> Engine:
     reads = _from_environment(ReadSettings, lambda name: f"OFFTAKE_{name.upper()}")
-    return Engine(limits=limits, slots=reads.connection_slots, stall_seconds=reads.stall_seconds)
+    return Engine(
+        limits=limits,
+        slots=reads.connection_slots,
+        stall_seconds=reads.stall_seconds,
+        mask_key=os.environ.get("OFFTAKE_MASK_KEY"),
+    )
 
 
 def _from_environment(model: type[M], variable: Callable[[str], str]) -> M:

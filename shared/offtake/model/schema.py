@@ -127,8 +127,10 @@ class Coverage(Model):
     ancestors: Mapping[str, tuple[str, ...]] = {}
     # With no fields. One is among a schema's tables only if no table of its namespace holds it.
     partitions: tuple[Table, ...] = ()
-    # For masks, by table: those that read some of the same files, and the fields that it copies.
-    overlaps: Mapping[str, tuple[str, ...]] = {}
+    # These two are for masks. By table, those that read some of the same files, each with whether
+    # it gives their columns the same names.
+    overlaps: Mapping[str, Mapping[str, bool]] = {}
+    # By table, the fields that it takes from another.
     copies: Mapping[str, Mapping[str, FieldOrigin]] = {}
     # True where a namespace is a database, so that "all" means only the connection's own.
     lists_other_databases: bool = False

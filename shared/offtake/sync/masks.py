@@ -7,7 +7,6 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
 from offtake.engine.core import Core
-from offtake.engine.masks import with_key
 from offtake.model.drift import Drift
 from offtake.model.lake import TableFolder, TableState
 from offtake.model.masks import KeepLast, Mask, beneath, masks_of, rules_of
@@ -26,16 +25,14 @@ def with_masks(core: Core, tenant: str, table: Input) -> Input:
     """The input of a table that was never synced, with its key, and its masks in its state."""
     if not table.step.masks:
         return table
-    step = with_key(table.step, None, tenant, always=table.state.method != "full")
+    step = core.keyed(tenant, table.step, always=table.state.method != "full")
     state = replace(table.state, masks=rules_of(step.masks), mask_key=step.mask_key_id)
     return replace(table, step=step, state=state, lands_as_is=False)
 
 
 def with_keys(core: Core, tenant: str, work: Work) -> Work:
     """For work that was planned in another process."""
-    inputs = tuple(
-        replace(each, step=with_key(each.step, None, tenant, always=False)) for each in work.inputs
-    )
+    inputs = tuple(replace(each, step=core.keyed(tenant, each.step)) for each in work.inputs)
     return work.model_copy(update={"inputs": inputs})
 
 

@@ -246,14 +246,14 @@ class FileSetConnector(ABC, Generic[C]):
 
 def _overlaps(
     tables: Mapping[str, FileTable], groups: Iterable[tuple[str, ...]]
-) -> dict[str, tuple[str, ...]]:
+) -> dict[str, dict[str, bool]]:
     """Each group reads one file, and so the same rows, but for different sheets or members."""
-    found = defaultdict(set)
+    found: dict[str, dict[str, bool]] = defaultdict(dict)
     for one, other in chain.from_iterable(permutations(group, 2) for group in groups):
         a, b = tables[one], tables[other]
         if not (_are_apart(a.sheet, b.sheet) or _are_apart(a.member, b.member)):
-            found[one].add(other)
-    return {name: tuple(sorted(others)) for name, others in found.items()}
+            found[one][other] = a.recorded() == b.recorded()
+    return found
 
 
 def _are_apart(one: str | None, other: str | None) -> bool:

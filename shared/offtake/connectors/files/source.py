@@ -3,12 +3,12 @@
 import codecs
 import io
 import shutil
-import tempfile
 from collections import deque
 from collections.abc import Awaitable, Callable, Generator, Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import islice
+from pkgutil import resolve_name
 from typing import Any
 
 import webencodings
@@ -137,7 +137,8 @@ class FileStream(io.RawIOBase):
         if (stream := self.unpacked()) is self:
             yield stream
             return
-        with tempfile.TemporaryFile() as copy:
+        # By name, so that other files do not wait for `cryptography` to load.
+        with resolve_name("offtake.connectors.files.scratch:scratch_file")() as copy:
             try:
                 shutil.copyfileobj(stream, copy, MIB)
             except OSError as error:

@@ -50,6 +50,7 @@ async def engine_for(platform: Platform, tenant: str, source: DeclaredSource) ->
         slots=shared.slots,
         stall_seconds=shared.stall_seconds,
         turns=shared.turns,
+        mask_key=shared.mask_key,
     )
     await engine.connections.create(tenant, source.connect(platform.secrets(tenant)))
     return engine
