@@ -71,7 +71,7 @@ class Settings(Environment, Timings, ReadSettings):
     ] = Field("info", description="The least severe lines that are logged.")
     encrypt_results: bool = Field(True, description="false stores plain NDJSON.")
     retention_days: PositiveFloat | None = Field(
-        None, description="Days to keep results; else for ever."
+        None, description="Days to keep results and ended jobs; else for ever."
     )
     file_roots: Annotated[tuple[Path, ...], NoDecode, BeforeValidator(_split_paths)] = Field(
         (), description="Folders that stored SQLITE and FILES connections may read."

@@ -12,6 +12,7 @@ from offtake.bus.kafka_settings import KafkaSettings
 from offtake.bus.port import Bus
 from offtake.catalog.catalog import Catalogs, SingleTenant, open_catalog
 from offtake.catalog.connections import CatalogConnections, CatalogSchemas
+from offtake.catalog.key_checks import agree_on_keys
 from offtake.catalog.tenants import Tenants, open_tenants, unknown_tenant
 from offtake.catalog.vault import CatalogVault
 from offtake.connectors.access import Access, Resolver, system_resolver
@@ -26,7 +27,7 @@ from offtake.model.ids import DEFAULT_TENANT
 from offtake.model.limits import Limits
 from offtake.pipeline.platform import Platform
 from offtake.sources.secrets import SecretFinder
-from offtake.store.opening import open_store
+from offtake.store.opening import is_url, local_folder, open_store
 from offtake.store.port import Store
 from offtake.store.prefixed import PrefixedStore
 from offtake.web.auth import Authenticate
@@ -145,6 +146,11 @@ class Wiring:
         given = self.settings.catalog
         return given.get_secret_value() if given else f"sqlite:///{self.home.path(default)}"
 
+    def _folders(self) -> list[Path]:
+        places = filter(None, (self.settings.store, self.settings.land))
+        folders = [local_folder(place) for place in places if not is_url(place)]
+        return [self.home.root, *folders] if self.embedded else folders
+
     def access(self, tenant: str) -> Access:
         settings = self.settings
         trusted = not settings.multi_tenant
@@ -169,6 +175,7 @@ class Wiring:
             self.open_store() as store,
             self.open_land() as land,
         ):
+            await agree_on_keys(catalogs, keys, alone=self.embedded)
             connectors = Registry(self.access, CatalogVault(catalogs, keys))
 
             async def check_tenant(tenant: str) -> None:
@@ -196,4 +203,5 @@ class Wiring:
                 secrets=self.secrets,
                 timings=self.settings,
                 encrypt_results=self.settings.encrypt_results,
+                folders=self._folders(),
             )

@@ -13,6 +13,7 @@ from sqlalchemy import inspect, select, text
 from offtake.catalog import tables, tenants
 from offtake.catalog.catalog import open_catalog
 from offtake.catalog.database import Database, insert_new, lock
+from offtake.catalog.key_checks import release_old_keys
 from offtake.catalog.migrate import MIGRATIONS, migrate
 from offtake.catalog.rotation import SEALED, reseal_catalog
 from offtake.keys import generate_key
@@ -181,6 +182,7 @@ async def test_after_rotation_only_results_need_the_old_key(url, tmp_path):
     async with open_pipeline(tmp_path, catalog=url, keys=f"{new},{old}") as pipeline:
         catalog, keys = await pipeline.platform.catalogs.of(TENANT), pipeline.platform.keys
         assert [await reseal_catalog(catalog, keys) for _ in range(2)] == [2, 0]
+        await release_old_keys(pipeline.platform.catalogs, keys)
         async with pipeline.roles():
             await pipeline.outcome(unfinished)
         for job_id in (finished, unfinished):

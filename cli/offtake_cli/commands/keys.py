@@ -250,16 +250,20 @@ def _existing(wiring: "Wiring") -> "Keyring":
 
 async def _reseal(wiring: "Wiring", keys: "Keyring") -> tuple[int, dict[str, str]]:
     """How many secrets were sealed again, and why any tenant's were not."""
+    from offtake.catalog.key_checks import agree_on_keys, release_old_keys
     from offtake.catalog.rotation import reseal_catalog, reseal_tenants
     from offtake.catalog.tenants import Tenants
     from offtake.model.errors import Failed
 
     missed = {}
     async with wiring.open_catalogs() as catalogs:
+        await agree_on_keys(catalogs, keys, alone=wiring.embedded)
         count = await reseal_tenants(catalogs, keys) if isinstance(catalogs, Tenants) else 0
         for tenant in await catalogs.tenants():
             try:
                 count += await reseal_catalog(await catalogs.of(tenant), keys)
             except Failed as error:
                 missed[tenant] = error.message
+        if not missed:
+            await release_old_keys(catalogs, keys)
     return count, missed

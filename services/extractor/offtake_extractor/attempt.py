@@ -52,6 +52,13 @@ def _start(change: Change, job: JobRecord, task: Task) -> None:
     change.emit(job, started)
 
 
+async def offered(platform: Platform, offer: TaskOffer) -> Task | None:
+    """Many offers are spare copies, which must not queue for the job's lock."""
+    async with (await platform.catalogs.of(offer.tenant)).read() as session:
+        task = await session.tasks.get(offer.task_id)
+    return task if task and task.job_id == offer.job_id and task.state is TaskState.QUEUED else None
+
+
 class Attempt:
     def __init__(
         self, platform: Platform, tenant: str, job: JobRecord, task: Task, stream: str
@@ -78,11 +85,6 @@ class Attempt:
     @classmethod
     async def claim(cls, platform: Platform, offer: TaskOffer) -> Self | None:
         """None if another extractor was first, or the job has ended."""
-        # Many offers are spare copies, which must not queue for the job's lock.
-        async with (await platform.catalogs.of(offer.tenant)).read() as session:
-            task = await session.tasks.get(offer.task_id)
-        if task is None or task.job_id != offer.job_id or task.state is not TaskState.QUEUED:
-            return None
         async with changing_job(platform, offer.tenant, offer.job_id) as (change, job):
             task = await change.session.tasks.get(offer.task_id, lock=True)
             if task is None or task.state is not TaskState.QUEUED:
@@ -188,6 +190,7 @@ class Attempt:
         async with self._changes:
             async with self._change() as (change, job, task):
                 task.state, task.slots, task.reading = TaskState.STREAMED, 1, reading.document()
+                task.losses = 0
                 lifecycle.send_close(change, task, self.stream)
                 leads = task.role == "leader"
                 if following := await snapshots.next_leader(change, task) if leads else None:

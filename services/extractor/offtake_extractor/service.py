@@ -1,6 +1,6 @@
 """The extractor's loop."""
 
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from functools import partial
 from typing import NoReturn
 
@@ -9,15 +9,21 @@ import anyio
 from offtake.bus.port import Message, Topic
 from offtake.model.errors import Unavailable, WorkerLost
 from offtake.pipeline import metrics
+from offtake.pipeline.change import changing_job
 from offtake.pipeline.consuming import Work, consume
 from offtake.pipeline.messages import TaskOffer
 from offtake.pipeline.platform import Platform
 from offtake.pipeline.runtime import beside, contained, explain, persist
-from offtake_extractor.attempt import Attempt, Fenced
+from offtake.pipeline.suspects import is_suspect, keep_waiting
+from offtake_extractor.attempt import Attempt, Fenced, offered
 from offtake_extractor.chunks import open_chunks
 from offtake_extractor.lane import under_snapshot
 
 GROUP = "offtake-extractor"
+
+
+def _claiming(offer: TaskOffer) -> AbstractContextManager[None]:
+    return contained("claiming", tenant=offer.tenant, job_id=offer.job_id, task_id=offer.task_id)
 
 
 class Extractor:
@@ -31,10 +37,27 @@ class Extractor:
     async def _claim(self, message: Message) -> Work | None:
         """The message is done with here: a table may take hours, and outlast a rebalance."""
         offer = TaskOffer.read(message)
-        with contained("claiming", tenant=offer.tenant, job_id=offer.job_id, task_id=offer.task_id):
-            if attempt := await Attempt.claim(self._platform, offer):
+        with _claiming(offer):
+            task = await offered(self._platform, offer)
+            if task and is_suspect(task):
+                return partial(self._try_suspect, offer)
+            if task and (attempt := await Attempt.claim(self._platform, offer)):
                 return partial(self._work, attempt)
         return None
+
+    async def _try_suspect(self, offer: TaskOffer) -> None:
+        """While another suspect runs here, it stays queued, and is offered again."""
+        platform = self._platform
+        with _claiming(offer):
+            if not platform.trial.acquire(blocking=False):
+                async with changing_job(platform, offer.tenant, offer.job_id) as (change, job):
+                    keep_waiting(change, job)
+                return
+            try:
+                if attempt := await Attempt.claim(platform, offer):
+                    await self._work(attempt)
+            finally:
+                platform.trial.release()
 
     async def _work(self, attempt: Attempt) -> None:
         ids = {"tenant": attempt.tenant, "job_id": attempt.job.id, "task_id": attempt.task_id}

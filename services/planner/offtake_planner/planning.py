@@ -4,26 +4,38 @@ import time
 
 from offtake.catalog.records import JobRecord, Task
 from offtake.engine.deadline import Deadline
-from offtake.model.errors import OfftakeError, Unavailable
+from offtake.model.errors import NotFound, OfftakeError, Unavailable
 from offtake.model.event import JobPlanned, TableRef, fitted
 from offtake.model.status import Status
 from offtake.pipeline import lifecycle, snapshots
 from offtake.pipeline.change import Change, changing_job
-from offtake.pipeline.kinds import running_kind
+from offtake.pipeline.kinds import kind_of, warn_of_unknown
 from offtake.pipeline.kinds.port import Planned
 from offtake.pipeline.messages import Finalise
 from offtake.pipeline.platform import Platform
 from offtake.pipeline.runtime import explain
+from offtake.pipeline.suspects import counted_run
 
 
 async def plan_job(platform: Platform, tenant: str, job_id: str) -> None:
     """Idempotent: only a pending job is changed."""
+    try:
+        async with counted_run(platform, tenant, job_id) as run:
+            async with changing_job(platform, tenant, job_id) as (change, job):
+                is_due = job.status is Status.PENDING and await run.begin(
+                    change, job, "planning it"
+                )
+            if is_due:
+                await _plan(platform, tenant, job)
+    except NotFound:
+        warn_of_unknown(job_id)
+
+
+async def _plan(platform: Platform, tenant: str, admitted: JobRecord) -> None:
     outcome: Planned | OfftakeError | None
     started = time.monotonic()
     try:
-        kind = await running_kind(platform, tenant, job_id)
-        if kind is None:
-            return
+        kind = kind_of(platform, tenant, admitted)
         with Deadline(kind.limits.deadline_seconds).enforced():
             outcome = await kind.plan()
     except Unavailable:
@@ -33,9 +45,10 @@ async def plan_job(platform: Platform, tenant: str, job_id: str) -> None:
     if outcome is None:
         return
     planning_seconds = time.monotonic() - started
-    async with changing_job(platform, tenant, job_id) as (change, job):
+    async with changing_job(platform, tenant, admitted.id) as (change, job):
         if job.status is not Status.PENDING:
             return
+        job.losses = 0
         if isinstance(outcome, Planned):
             job.spent_seconds += planning_seconds
             await _fan_out(change, job, outcome)

@@ -14,7 +14,7 @@ from offtake.model.event import JobRejected, Subject
 from offtake.model.ids import check_tenant_id
 from offtake.model.job import JobRequest, Metadata, RequestId
 from offtake.pipeline.admission import admit, read_request
-from offtake.pipeline.change import changing
+from offtake.pipeline.change import Change, changing
 from offtake.pipeline.events import event_message
 from offtake.pipeline.lifecycle import ending
 from offtake.pipeline.messages import TENANT_HEADER, JobPointer, Unreadable
@@ -39,7 +39,7 @@ async def answer(platform: Platform, message: Message) -> JobPointer | None:
     except Refused as error:
         subject = _subject(message, tenant)
         async with changing(platform, tenant) as change:
-            if await change.session.mailbox.first_delivery(_delivery(message)):
+            if await _is_new(change, message):
                 change.announce(subject, ending(JobRejected, error))
         return None
 
@@ -47,7 +47,7 @@ async def answer(platform: Platform, message: Message) -> JobPointer | None:
 async def _admit(platform: Platform, tenant: str, message: Message) -> JobPointer | None:
     request = JobRequest.parse(read_request(message.value, platform.engine.limits), "job")
     async with changing(platform, tenant) as change:
-        if not await change.session.mailbox.first_delivery(_delivery(message)):
+        if not await _is_new(change, message):
             return None
         admission = await admit(change, request)
     return JobPointer(tenant=tenant, job_id=admission.job.id) if admission.created else None
@@ -61,6 +61,12 @@ async def _tenant(platform: Platform, message: Message) -> str:
     check_tenant_id(tenant)
     await platform.catalogs.of(tenant)
     return tenant
+
+
+async def _is_new(change: Change, message: Message) -> bool:
+    # Its publisher may have dated it ahead, and Kafka then keeps it for that much longer.
+    at = max(change.now, message.timestamp_ms / 1000)
+    return await change.session.mailbox.first_delivery(_delivery(message), at)
 
 
 def _delivery(message: Message) -> str:

@@ -5,12 +5,20 @@ from offtake.pipeline.change import changing_job
 from offtake.pipeline.kinds import kind_of
 from offtake.pipeline.platform import Platform
 from offtake.pipeline.runtime import explain
+from offtake.pipeline.suspects import CountedRun, counted_run
 
 
 async def finalise(platform: Platform, tenant: str, job_id: str) -> None:
     """Idempotent, and safe beside another finaliser: the first commit stands."""
+    async with counted_run(platform, tenant, job_id) as run:
+        await _finalise(platform, tenant, job_id, run)
+
+
+async def _finalise(platform: Platform, tenant: str, job_id: str, run: CountedRun) -> None:
     async with changing_job(platform, tenant, job_id) as (change, job):
         if job.status.ended or job.finalising_at is None:
+            return
+        if not await run.begin(change, job, "writing its result"):
             return
         kind = kind_of(platform, tenant, job)
         tasks = await change.session.tasks.of_job(job_id)
@@ -22,6 +30,7 @@ async def finalise(platform: Platform, tenant: str, job_id: str) -> None:
     except Exception as error:
         async with changing_job(platform, tenant, job_id) as (change, job):
             if not job.status.ended:
+                job.losses = 0
                 await lifecycle.set_back(change, job, explain(error))
         return
     if committed is None:

@@ -1,7 +1,14 @@
-"""Removing what no result names: losing uploads, those of failed jobs, and expired results."""
+"""Removing what no result names: losing uploads, those of failed jobs, and expired results.
 
+Then the jobs themselves, from the catalog.
+"""
+
+import math
 import time
 
+from offtake.bus.port import Topic
+from offtake.bus.topics import topics
+from offtake.catalog.catalog import Catalog
 from offtake.destinations.service import job_prefix
 from offtake.model.event import ResultExpired
 from offtake.pipeline.change import changing_job
@@ -24,6 +31,26 @@ async def tidy(platform: Platform, retention_seconds: float | None, tenant: str)
                 await session.uploads.removed(key, now, now + platform.timings.lease_seconds)
     for job_id in old:
         await _expire(platform, tenant, job_id)
+    if retention_seconds:
+        await _prune(catalog, now, retention_seconds)
+
+
+async def _prune(catalog: Catalog, now: float, retention_seconds: float) -> None:
+    ended_before, heard_before = now - retention_seconds, now - _memory_seconds(retention_seconds)
+    async with catalog.read() as session:
+        jobs = await session.retention.prunable(ended_before)
+        deliveries = await session.retention.forgettable(heard_before)
+    if jobs or deliveries:
+        async with catalog.write() as session:
+            await session.retention.prune(jobs, ended_before, now)
+            await session.retention.forget(deliveries, heard_before, now)
+
+
+def _memory_seconds(retention_seconds: float) -> float:
+    """How long a request is remembered. Kafka deletes whole segments, so it may keep one twice
+    as long as its topic says."""
+    on_topic = topics()[Topic.JOBS].retention_ms
+    return max(retention_seconds, 4 * on_topic / 1000 if on_topic else math.inf)
 
 
 async def _expire(platform: Platform, tenant: str, job_id: str) -> None:

@@ -14,7 +14,7 @@ from offtake.model.manifest import Reading
 from offtake.model.plan import Step
 from offtake.model.status import TaskState
 from offtake.pipeline import lifecycle, metrics
-from offtake.pipeline.change import changing_job
+from offtake.pipeline.change import changing, changing_job
 from offtake.pipeline.kinds import running_kind
 from offtake.pipeline.kinds.port import Output
 from offtake.pipeline.messages import Chunk, Close, StreamMessage
@@ -75,10 +75,11 @@ class StreamWriter:
 
     async def _discard(self, key: str) -> None:
         """A sink that was frozen may have written this long after its job's leftovers went."""
-        async with changing_job(self._platform, self._tenant, self._job_id) as (change, job):
+        async with changing(self._platform, self._tenant) as change:
+            await change.session.jobs.get(self._job_id, lock=True)  # which may have been pruned
             task = await change.session.tasks.get(self._task_id)
             if not (task and task.stored and task.stored["key"] == key):
-                await change.session.uploads.discard(job.id, key, change.now)
+                await change.session.uploads.discard(self._job_id, key, change.now)
 
     async def _begin(self, leftovers: Sequence[str]) -> JobRecord:
         async with changing_job(self._platform, self._tenant, self._job_id) as (change, job):

@@ -15,6 +15,7 @@ from offtake.catalog.jobs import JobRecords
 from offtake.catalog.mailbox import Mailbox, Receipts
 from offtake.catalog.migrate import migrate
 from offtake.catalog.requests import KeptRequests
+from offtake.catalog.retention import Retention
 from offtake.catalog.sign_outs import SignOuts
 from offtake.catalog.sources import SourceRecords
 from offtake.catalog.tables import owner
@@ -30,6 +31,7 @@ class CatalogSession:
         self.events = Events(sql)
         self.tasks = Tasks(sql)
         self.uploads = Uploads(sql)
+        self.retention = Retention(sql)
         self.mailbox = Mailbox(sql)
         self.sources = SourceRecords(sql)
         self.requests = KeptRequests(sql)

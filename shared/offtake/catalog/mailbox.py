@@ -22,8 +22,8 @@ class Mailbox:
     def __init__(self, sql: AsyncConnection) -> None:
         self._sql = sql
 
-    async def first_delivery(self, delivery: str) -> bool:
-        return await insert_new(self._sql, inbox, delivery=delivery)
+    async def first_delivery(self, delivery: str, at: float) -> bool:
+        return await insert_new(self._sql, inbox, delivery=delivery, at=at)
 
     async def post(self, messages: Mapping[str, Outgoing], due_at: float) -> None:
         rows = [

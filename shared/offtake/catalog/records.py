@@ -19,6 +19,7 @@ class JobRecord:
     encrypted: bool
     seq: int = 0  # of its last event
     failures: int = 0  # transient ones, while planning or finalising
+    losses: int = 0  # runs in a row that never reported. See `pipeline.suspects`.
     created_at: float
     # Time during which any of its tasks was reading, counted up to `clock_at`.
     spent_seconds: float = 0
@@ -47,6 +48,7 @@ class Task:
     state: TaskState = TaskState.WAITING
     attempt: int = 0
     failures: int = 0
+    losses: int = 0  # attempts in a row whose extractor died or froze
     offers: int = 0  # times it was announced in its present state
     slots: int = 1  # 0 while it stands aside, or has yet to join its leader's snapshot
     stream: str | None = None  # names the current attempt, and so fences out every other

@@ -37,6 +37,7 @@ SEALED = (
     SealedTable(tables.callbacks.c.id, callback_owner),
     SealedTable(tables.callback_secret.c.name, str),
 )
+TENANT_URLS = SealedTable(tenants.c.id, lambda tenant: URL_OWNER)
 
 
 async def reseal_catalog(catalog: Catalog, keys: Keyring) -> int:
@@ -48,8 +49,7 @@ async def reseal_catalog(catalog: Catalog, keys: Keyring) -> int:
 
 
 async def reseal_tenants(listed: Tenants, keys: Keyring) -> int:
-    table = SealedTable(tenants.c.id, lambda tenant: URL_OWNER)
-    return await _reseal(listed.database, table, keys, str)
+    return await _reseal(listed.database, TENANT_URLS, keys, str)
 
 
 async def _reseal(

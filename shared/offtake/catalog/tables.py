@@ -107,6 +107,7 @@ jobs = Table(
     required("encrypted", Boolean),
     required("seq", Integer),
     required("failures", Integer),
+    Column("losses", Integer, nullable=False, server_default="0"),
     required("created_at", Double),
     required("spent_seconds", Double),
     required("clock_at", Double),
@@ -127,6 +128,7 @@ jobs = Table(
     Index("jobs_by_progress", "progress_at"),
     Index("jobs_by_due", "due_at"),
     Index("jobs_by_kept", "kept_since"),
+    Index("jobs_by_finish", "finished_at"),
 )
 
 # A job's request and its tasks' steps. They hold filter values, so they are sealed, and they go
@@ -160,6 +162,7 @@ tasks = Table(
     required("state", Text),
     required("attempt", Integer),
     required("failures", Integer),
+    Column("losses", Integer, nullable=False, server_default="0"),
     required("offers", Integer),
     required("slots", Integer),
     Column("stream", Text),
@@ -260,7 +263,22 @@ chain = Table(
     Column("before", Json),
 )
 
-inbox = Table("inbox", metadata, Column("delivery", Text, primary_key=True))
+key_checks = Table(
+    "key_checks",
+    metadata,
+    Column("version", Integer, primary_key=True, autoincrement=False),
+    required("fingerprint", Text),
+    required("needed", Boolean),  # something may be sealed under it
+)
+
+# The requests that were answered, and the requestIds of jobs that were pruned.
+inbox = Table(
+    "inbox",
+    metadata,
+    Column("delivery", Text, primary_key=True),
+    Column("at", Double),
+    Index("inbox_by_time", "at"),
+)
 
 outbox = Table(
     "outbox",

@@ -12,7 +12,7 @@ from sqlalchemy import Column, Integer, LargeBinary, MetaData, Table, Text, insp
 from offtake.catalog.catalog import Catalog, open_catalog
 from offtake.catalog.database import Database, insert_new
 from offtake.catalog.migrate import migrate
-from offtake.catalog.tables import owner, required
+from offtake.catalog.tables import key_checks, owner, required
 from offtake.keys import Keyring, Sealed
 from offtake.model.errors import Conflict, OfftakeError, TenantRefused, Unavailable
 from offtake.model.ids import check_tenant_id
@@ -33,6 +33,7 @@ tenants = Table(
     required("key_version", Integer),
     required("sealed", LargeBinary),
 )
+key_checks.to_metadata(metadata)
 
 
 class Tenants:

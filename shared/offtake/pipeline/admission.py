@@ -141,6 +141,11 @@ async def _find_duplicate(
             f"This requestId belongs to job {existing.id}, whose request is different.",
             fix="Use a new requestId.",
         )
+    if existing is None and await session.retention.was_pruned(request.request_id):
+        raise Conflict(
+            "This requestId belongs to a job that completed, and whose result has expired.",
+            fix="Use a new requestId to read the rows again.",
+        )
     return existing
 
 

@@ -8,7 +8,14 @@ import structlog
 from offtake.catalog.records import JobRecord, Task
 from offtake.model.consistency import SnapshotLost
 from offtake.model.drift import Drift
-from offtake.model.errors import Conflict, InvalidJob, OfftakeError, SourceFull, Transient
+from offtake.model.errors import (
+    Conflict,
+    InvalidJob,
+    OfftakeError,
+    SourceFull,
+    Transient,
+    WorkerLost,
+)
 from offtake.model.event import (
     Ending,
     JobCancelled,
@@ -41,6 +48,13 @@ def ending(kind: type[E], error: OfftakeError) -> E:
     return kind(error=ErrorInfo.of(error), failures=fitted(failures), failure_count=len(failures))
 
 
+def kills_workers(doing: str) -> WorkerLost:
+    return WorkerLost(
+        f"A worker died or froze {MAX_ATTEMPTS} times in a row while {doing}.",
+        fix="Most often it ran out of memory. Give it more, or look for a huge row or file.",
+    )
+
+
 async def current_task(change: Change, task_id: str, stream: str) -> Task | None:
     """Lock the task, unless that attempt has been fenced out."""
     task = await change.session.tasks.get(task_id, lock=True)
@@ -66,10 +80,17 @@ async def end_attempt(
 ) -> None:
     """Send the task round again if that may help; otherwise fail it, and its job.
 
-    A blameless end, such as a clean shutdown, uses none of the task's attempts.
+    A blameless end, such as a clean shutdown, uses none of the task's attempts. Nor does a lost
+    worker, which another job may have killed: see `pipeline.suspects`.
     """
-    task.failures += not blameless
-    again = isinstance(error, Transient) and task.failures < MAX_ATTEMPTS
+    if not blameless and isinstance(error, WorkerLost):
+        task.losses += 1
+    elif not blameless:
+        task.failures, task.losses = task.failures + 1, 0
+    if task.losses >= MAX_ATTEMPTS:
+        error = kills_workers(f"reading {task.config_name}.{task.table_name}")
+    setbacks = max(task.failures, task.losses)
+    again = isinstance(error, Transient) and setbacks < MAX_ATTEMPTS
     event = (TaskRetried if again else TaskFailed)(
         config_name=task.config_name,
         table=task.table_name,
@@ -83,7 +104,7 @@ async def end_attempt(
     task.state = TaskState.WAITING if again else TaskState.FAILED
     task.stream, task.slots, task.due_at = None, 1, None
     if again and not blameless:
-        task.due_at = change.now + change.platform.timings.backoff(task.failures)
+        task.due_at = change.now + change.platform.timings.backoff(setbacks)
     await change.session.tasks.save(task)
     change.dispatch(task.config_name)
     if not again:

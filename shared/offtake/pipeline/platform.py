@@ -1,7 +1,9 @@
 """Everything that a service is given. The command line wires it from settings."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
+from threading import Lock
 
 from offtake.bus.port import Bus
 from offtake.catalog.catalog import Catalogs
@@ -25,6 +27,10 @@ class Platform:
     secrets: Callable[[str], Secrets]  # of each tenant
     timings: Timings = field(default_factory=Timings)
     encrypt_results: bool = True
+    # The local folders that it writes in. It is not ready while the disk of one is full.
+    folders: Sequence[Path] = ()
+    # Held by the one suspect that may run in this process. See `pipeline.suspects`.
+    trial: Lock = field(default_factory=Lock)
 
     def result_of(self, tenant: str, job: JobRecord) -> StoredResult:
         return StoredResult(self.store, self.keys, tenant, job.id, job.key_version, job.encrypted)

@@ -1,10 +1,14 @@
 """/health, /readyz and /metrics. They need no token, so they tell nothing about any tenant."""
 
-from collections.abc import Awaitable, Callable, Mapping
+import shutil
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
 
 import anyio
 import prometheus_client
 import structlog
+from anyio import to_thread
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -12,7 +16,8 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from offtake.engine.tasks import task_group
-from offtake.model.errors import OfftakeError
+from offtake.model.errors import OfftakeError, WriteFailed
+from offtake.model.limits import MIB
 from offtake.pipeline.platform import Platform
 from offtake.web.documents import ProblemDocument
 from offtake.web.replies import PROBLEM_TYPE, reply, routing_problem
@@ -21,6 +26,8 @@ from offtake.web.replies import PROBLEM_TYPE, reply, routing_problem
 Checks = Mapping[str, Callable[[], Awaitable[object]]]
 
 _CHECK_SECONDS = 5
+# Not zero, since a write that fails for want of space gives its own back.
+_LEAST_FREE_BYTES = 16 * MIB
 
 log = structlog.get_logger()
 
@@ -30,7 +37,16 @@ def platform_checks(platform: Platform) -> Checks:
         "bus": platform.bus.check,
         "catalog": platform.catalogs.check,
         "store": platform.store.check,
+        "disk": partial(to_thread.run_sync, _check_disks, platform.folders),
     }
+
+
+def _check_disks(folders: Sequence[Path]) -> None:
+    for folder in folders:
+        # A lake's folder is made by its first sync.
+        nearest = next(each for each in (folder, *folder.absolute().parents) if each.exists())
+        if shutil.disk_usage(nearest).free < _LEAST_FREE_BYTES:
+            raise WriteFailed(f"The disk of {folder} is full.", fix="Free some space.")
 
 
 def probe_routes(checks: Checks) -> list[Route]:

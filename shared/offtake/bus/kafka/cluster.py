@@ -13,6 +13,7 @@ from aiokafka.protocol.metadata import MetadataRequest
 from offtake.bus.kafka.logs import quieten
 from offtake.bus.kafka_settings import KafkaSettings
 from offtake.bus.port import Topic
+from offtake.engine.tasks import task_group
 from offtake.model.errors import (
     InvalidInput,
     LoginRefused,
@@ -26,6 +27,7 @@ from offtake.model.errors import (
 quieten()
 
 FAULTS = (kafka.KafkaError, OSError)
+_HEAD_START_SECONDS = 0.25
 
 _DENIED = (
     kafka.TopicAuthorizationFailedError,
@@ -43,6 +45,7 @@ class Cluster:
     def __init__(self, settings: KafkaSettings) -> None:
         self.settings = settings
         self._addresses = settings.addresses
+        self._answering: str | None = None
         password = settings.sasl_password
         transport = "SSL" if settings.uses_tls else "PLAINTEXT"
         self._connection = {
@@ -60,7 +63,8 @@ class Cluster:
     def options(self) -> dict[str, Any]:
         """What every aiokafka client is made with."""
         return self._connection | {
-            "bootstrap_servers": self._addresses,
+            # aiokafka tries them one by one, and would wait out a silent one.
+            "bootstrap_servers": self._answering or self._addresses,
             "metadata_max_age_ms": 30_000,
         }
 
@@ -130,17 +134,31 @@ class Cluster:
         )
 
     async def _metadata(self, names: list[str]) -> Any:
-        *others, last = hosts = collect_hosts(self._addresses)
-        seconds = self.settings.timeout_seconds / len(hosts)
-        for host, port, _ in others:
-            try:
-                return await self._ask(host, port, names, seconds)
-            except FAULTS:
-                continue
-        return await self._ask(last[0], last[1], names, seconds)
+        """From whichever broker answers first. The next is asked as soon as one is slow."""
+        replies, errors = [], []
 
-    async def _ask(self, host: str, port: int, names: list[str], seconds: float) -> Any:
-        with anyio.fail_after(seconds):
+        async def ask(host: str, port: int, failed: anyio.Event) -> None:
+            try:
+                replies.append(await self._ask(host, port, names))
+            except FAULTS as error:
+                errors.append(error)
+                failed.set()
+            else:
+                self._answering = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+                group.cancel_scope.cancel()
+
+        async with task_group() as group:
+            for host, port, _ in collect_hosts(self._addresses):
+                failed = anyio.Event()
+                group.start_soon(ask, host, port, failed)
+                with anyio.move_on_after(_HEAD_START_SECONDS):
+                    await failed.wait()
+        if replies:
+            return replies[0]
+        raise errors[0]
+
+    async def _ask(self, host: str, port: int, names: list[str]) -> Any:
+        with anyio.fail_after(self.settings.timeout_seconds):
             connection = await create_conn(host, port, **self._connection)
             try:
                 return await connection.send(

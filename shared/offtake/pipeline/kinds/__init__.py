@@ -20,9 +20,12 @@ async def running_kind(platform: Platform, tenant: str, job_id: str) -> JobKind 
     async with (await platform.catalogs.of(tenant)).read() as session:
         job = await session.jobs.get(job_id)
     if job is None:
-        # Jobs are never deleted, so the process that admitted this one has another catalog.
-        log.warning("the job is not in this catalog; check OFFTAKE_CATALOG", job_id=job_id)
+        warn_of_unknown(job_id)
     return kind_of(platform, tenant, job) if job and not job.status.ended else None
+
+
+def warn_of_unknown(job_id: str) -> None:
+    log.warning("the job was pruned, or is in another OFFTAKE_CATALOG", job_id=job_id)
 
 
 async def remove_leftover(platform: Platform, key: str) -> None:
