@@ -95,16 +95,27 @@ def reset(
     name: Name = None,
     as_json: options.Json = False,
 ) -> None:
-    """Forget cursors, so that the next sync lands every row again. No landed row is removed."""
+    """Forget cursors, so that the next sync lands every row again. No landed row is removed.
+
+    Of change capture, it also drops the slot once no table needs it.
+    """
     if out is None:
         left = _on_service(path, lambda client: client.sources.reset(path, tables or ()))
         _print(left, as_json)
         return
 
-    from offtake.sync import state
+    async def forget(declared: "Declared", _: object, landing: "Landing") -> "SyncManifest | None":
+        from offtake.local.sources import engine_for
+        from offtake.model.ids import DEFAULT_TENANT
+        from offtake.sync import state
+        from offtake.sync.capture.consumer import LogConsumer
 
-    def forget(_: object, __: object, landing: "Landing") -> "Awaitable[SyncManifest | None]":
-        return state.reset(landing, tables or ())
+        left = await state.reset(landing, tables or ())
+        consumer = LogConsumer(
+            landing, DEFAULT_TENANT, declared.source, lambda: engine_for(declared)
+        )
+        await consumer.was_reset(left)
+        return left
 
     _print(run_async(_each, path, out, name, forget, only_one=True), as_json)
 

@@ -35,6 +35,7 @@ class Postgres(RelationalServer):
         return name
 
     def drop_database(self, name: str) -> None:
+        # It drops the database's replication slots too.
         self.sql("postgres", f"DROP DATABASE IF EXISTS {name} WITH (FORCE)")
 
     def kill(self) -> None:
@@ -56,6 +57,8 @@ class Postgres(RelationalServer):
                 unix_socket_directories = ''
                 max_connections = 300
                 timezone = 'UTC'
+                wal_level = logical
+                max_replication_slots = 50
                 fsync = off
                 full_page_writes = off
                 ssl = on

@@ -1,5 +1,6 @@
 """`offtake source`: checking source files, applying them, and their state."""
 
+import os
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -8,6 +9,8 @@ from offtake_cli import options, output, source_service, source_state
 from offtake_cli.running import run_async
 
 if TYPE_CHECKING:
+    from offtake.model.connection import Connection
+    from offtake.sources.loading import Declared
     from offtake.sync.checks import Check
 
 Where = Annotated[str, typer.Argument(metavar="PATH", help="A source file, or a folder of them.")]
@@ -46,7 +49,7 @@ def lint(path: Where, as_json: options.Json = False) -> None:
 
 @app.command("test", epilog=options.examples("offtake source test sources/shop.yaml"))
 def check(path: Where, as_json: options.Json = False) -> None:
-    """Check the secret, network, login, tables and cursors. Lands nothing."""
+    """Check the secret, network, login, tables, cursors and log. Lands nothing."""
     results = run_async(_check, path)
     passed = all(each.ok for checks in results.values() for each in checks)
     if as_json:
@@ -84,13 +87,18 @@ async def _check(path: str) -> "dict[str, list[Check]]":
 
 @app.command(epilog=options.examples("offtake source prereqs sources/shop.yaml > grants.sql"))
 def prereqs(path: Where, as_json: options.Json = False) -> None:
-    """Print the grants that each jdbc source needs, as a SQL script. Runs nothing."""
+    """Print the grants of a jdbc source, and the set-up of change capture, as SQL. Runs nothing."""
     from offtake.sources.prereqs import prerequisites
     from offtake_cli.syncing import declared_in
 
-    sources = [each.source for each in declared_in(path, secrets=False)]
-    chosen = [each for each in sources if each.type == "jdbc"] or sources
-    steps = {each.name: prerequisites(each) for each in chosen}
+    def stored(declared: "Declared") -> "Connection | None":
+        if declared.source.type == "connection" and declared.source.captures:
+            return declared.connect(lambda name: "", os.environ)
+        return None
+
+    sources = declared_in(path, secrets=False)
+    chosen = [it for it in sources if it.source.type == "jdbc" or it.source.captures] or sources
+    steps = {each.source.name: prerequisites(each.source, stored(each)) for each in chosen}
     if as_json:
         listed = [
             {"source": name, "steps": [step.document() for step in own]}

@@ -10,6 +10,7 @@ from offtake_cli.running import run_async
 if TYPE_CHECKING:
     from offtake.model.errors import OfftakeError
     from offtake.model.lake import SyncManifest
+    from offtake.sync.local import Synced
 
 app = typer.Typer()
 
@@ -29,6 +30,10 @@ def sync(
     name: source_state.Name = None,
     full: options.Full = False,
     accept_drift: options.AcceptDrift = False,
+    follow: Annotated[
+        bool,
+        typer.Option("--follow", help="With change capture: keep syncing changes until stopped."),
+    ] = False,
     sign: options.Sign = None,
     as_json: options.Json = False,
 ) -> None:
@@ -37,9 +42,13 @@ def sync(
     A source lands whole or not at all, and one that fails does not stop the others.
     With --table, the other tables are not read, and keep their cursors.
     """
-    from offtake.model.errors import Failed
+    from offtake.model.errors import Failed, InvalidInput
     from offtake.model.report import ErrorInfo
 
+    if follow:
+        if full or tables:
+            raise InvalidInput("--follow takes neither --full nor --table.", fix="Run that first.")
+        raise [*run_async(_follow, path, out, name, accept_drift, sign, as_json).values()][-1]
     manifests, errors = run_async(
         _sync, path, out, name, tables or [], full, accept_drift, sign, as_json
     )
@@ -97,15 +106,48 @@ async def _sync(
             if not isinstance(outcome, Synced):
                 errors[name] = outcome
                 continue
-            manifest = outcome.manifest
-            manifests.append(manifest)
+            manifests.append(outcome.manifest)
             if not quiet:
-                _show(manifest, out, outcome.outputs, outcome.seconds)
-            for change in manifest.drift:
-                output.note(f"Drift: {change}")
-            for warning in manifest.warnings:
-                output.note(f"Warning: {warning}")
+                _show(outcome.manifest, out, outcome.outputs, outcome.seconds)
+            output.note(*_notes(outcome))
     return manifests, errors
+
+
+async def _follow(
+    path: str, out: str, source: str | None, accept_drift: bool, sign: str | None, as_json: bool
+) -> "dict[str, OfftakeError]":
+    """With `as_json`, each manifest is a line."""
+    from offtake.documents import json
+    from offtake.local.sources import engine_for, open_lake
+    from offtake.sync.follow import follow
+    from offtake.sync.local import Synced
+    from offtake_cli.syncing import chosen_in
+
+    said: dict[str, list[str]] = {}
+
+    def report(name: str, outcome: "Synced | OfftakeError") -> None:
+        if not isinstance(outcome, Synced):
+            output.note(f"Error in {name}: {outcome}")
+            return
+        if as_json:
+            output.write(json.dumps(outcome.manifest.document()) + b"\n")
+        else:
+            _show(outcome.manifest, out, outcome.outputs, outcome.seconds)
+        notes = _notes(outcome)
+        output.note(*(note for note in notes if note not in said.get(name, ())))
+        said[name] = notes
+
+    sources = chosen_in(path, source, only_one=False, secrets=True)
+    async with open_lake(out, sign) as lake:
+        return await follow(sources, engine_for, lake, report, accept_drift=accept_drift)
+
+
+def _notes(synced: "Synced") -> list[str]:
+    warnings = [*synced.manifest.warnings]
+    if synced.unreleased:
+        warnings.append(f"All has landed, but the source still keeps its log. {synced.unreleased}")
+    drift = (f"Drift: {change}" for change in synced.manifest.drift)
+    return [*drift, *(f"Warning: {warning}" for warning in warnings)]
 
 
 def _show(manifest: "SyncManifest", out: str, tables: int, seconds: float) -> None:
@@ -114,4 +156,8 @@ def _show(manifest: "SyncManifest", out: str, tables: int, seconds: float) -> No
     if manifest.objects:
         list_objects(manifest, out)
     rows = output.count(manifest.row_count, "new row")
+    if gone := sum(each.row_count for each in manifest.deletes or ()):
+        rows += f" and {gone:,} gone"
     output.line(f"{manifest.source}: {rows} in {output.count(tables, 'table')}, {seconds:.1f} s.")
+    if manifest.log_held_bytes is not None:
+        output.line(f"The source was holding {output.size(manifest.log_held_bytes)} of log for it.")

@@ -20,6 +20,7 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from uuid import UUID
 
+from offtake.destinations.log_files import LogFiles
 from offtake.destinations.owners import Owners
 from offtake.destinations.proof import Sign
 from offtake.keys import Keyring
@@ -98,6 +99,7 @@ class Landing:
         self._land = land
         self._root = f"{land.folder}/{BOOKKEEPING}/{source}"
         self.owners = Owners(lake.store, source, land)
+        self.log = LogFiles(lake.store, self._root, source)
 
     def target(self, last: SyncManifest | None, sync_id: str | None = None) -> SyncTarget:
         return SyncTarget(

@@ -7,6 +7,7 @@
 A connector only finds keys. `sync/methods/cdc.py` keeps them, and works out which are gone.
 """
 
+import hashlib
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import NamedTuple, Protocol, runtime_checkable
@@ -23,6 +24,11 @@ Key = bytes
 TRUNCATED = "it was truncated"
 GAP = "the log no longer holds all that followed the last sync"
 OTHER_SERVER = "the server is another, or was restored or failed over"
+
+
+def fingerprint_of(entry: str) -> str:
+    """What a `LogMark` keeps of the text that was given to `Changes.describe`."""
+    return hashlib.sha256(entry.encode()).hexdigest()[:32]
 
 
 class Changes(Protocol):
@@ -66,6 +72,7 @@ class LogLane(Lane, Protocol):
         """Called once, with each of its steps. Every change that the snapshot sees is reported.
 
         Returns the bytes of log that the source keeps for this consumer, if it keeps any.
+        It calls `engine.waits.heard` as the log arrives.
         """
 
     async def spell_keys(self, step: Step) -> Batch:

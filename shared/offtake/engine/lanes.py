@@ -10,12 +10,15 @@ until no table is left. Other lanes join it if they can, and only then take a ta
 So one connection is enough, and a snapshot cannot outlive its reads.
 """
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import ExitStack, asynccontextmanager, contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import cast
 
 from offtake.engine.batch import Batch, Take
+from offtake.engine.capture import LogConnector
 from offtake.engine.ports import Connector, Lane, LaneConnector
 from offtake.engine.waits import listening
 from offtake.model.connection import Connection
@@ -34,7 +37,7 @@ ReadWith = Callable[[Connector, Take], Awaitable[Reading]]
 
 def share_snapshot(steps: Sequence[Step]) -> bool:
     """Of one connection's steps. One alone has nothing to agree with."""
-    return len(steps) > 1 and steps[0].consistency == "job"
+    return len(steps) > 1 and (steps[0].consistency == "job" or any(s.capture for s in steps))
 
 
 def settle(
@@ -66,6 +69,11 @@ class OpenLane:
     shared: bool  # whether it was opened under a job's snapshot
     may_lose: bool  # whether its reads go on when that is lost
     busy: bool = False
+    # Of a lane of change capture: the steps that it serves, and what its log said of them.
+    captured: Sequence[Step] = ()
+    changes: object = None
+    closing: ExitStack = field(default_factory=ExitStack)
+    used_at: float = field(default_factory=time.monotonic)
 
     async def read(self, read_with: ReadWith, take: Take) -> Reading:
         began = False
@@ -102,12 +110,22 @@ def lane_for(connection: Connection) -> OpenLane | None:
     return found if found and not found.busy and found.connection == connection else None
 
 
+@contextmanager
+def off_lane() -> Iterator[None]:
+    """The engine's reads within log in for themselves."""
+    mark = _open.set(None)
+    try:
+        yield
+    finally:
+        _open.reset(mark)
+
+
 @dataclass(frozen=True)
 class Lanes:
     """The lanes to one connection."""
 
     connection: Connection
-    connector: LaneConnector
+    connector: LaneConnector | LogConnector
     stall_seconds: float
 
     @asynccontextmanager
@@ -115,14 +133,22 @@ class Lanes:
         self, shared: Sequence[Step] = (), join: str | None = None, *, last_try: bool = False
     ) -> AsyncIterator[Lane]:
         """The engine's reads within use this lane. SourceFull means that it did not open."""
-        may_lose = last_try and not any(step.consistency_asked for step in shared)
+        captured = [step for step in shared if step.capture]
+        may_lose = last_try and not (captured or any(step.consistency_asked for step in shared))
+        opening = (
+            cast(LogConnector, self.connector).log_lane(captured, self.stall_seconds)
+            if captured
+            else cast(LaneConnector, self.connector).lane(shared, join, self.stall_seconds)
+        )
         with listening(self.connection.config_name, self.stall_seconds) as login:
-            async with self.connector.lane(shared, join, self.stall_seconds) as lane:
+            async with opening as lane:
                 login.end()
-                mark = _open.set(OpenLane(self.connection, lane, bool(shared), may_lose))
+                held = OpenLane(self.connection, lane, bool(shared), may_lose, captured=captured)
+                mark = _open.set(held)
                 try:
                     yield lane
                 except SourceFull as error:
                     raise SourceUnreachable(error.message, fix=error.fix) from None
                 finally:
                     _open.reset(mark)
+                    held.closing.close()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
 from offtake.model.base import Model
-from offtake.model.errors import Failed
+from offtake.model.errors import Failed, InvalidInput
 
 
 class LogMark(Model):
@@ -26,6 +26,7 @@ class Capture(Model):
     output: str  # two outputs may read one table
     key: tuple[str, ...]
     mark: LogMark | None = None  # with none, the table is read whole
+    why_whole: str = "it has no position in the log yet"
 
 
 class Prerequisite(Model):
@@ -50,6 +51,15 @@ class LogConnection(Protocol):
 
     def log_prerequisites(self, scope: CaptureScope) -> list[Prerequisite]:
         """All that its owner must do, beyond letting the login read the tables."""
+
+
+def log_connection(connection: object) -> LogConnection:
+    if not isinstance(connection, LogConnection):
+        raise InvalidInput(
+            "Offtake cannot capture the changes of this type of connection.",
+            fix="In place of `method: cdc`, give `incremental` a `cursor`.",
+        )
+    return connection
 
 
 class LogUnavailable(Failed):

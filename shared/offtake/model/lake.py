@@ -7,11 +7,12 @@ import pydantic
 from pydantic.dataclasses import dataclass
 
 from offtake.model.base import Model
+from offtake.model.capture import LogMark
 from offtake.model.drift import Drift
 from offtake.model.manifest import Blob, Column, Manifest, TableObject
 from offtake.model.schema import NamedType
 
-MethodName = Literal["full", "cursor", "watermark", "files"]
+MethodName = Literal["full", "cursor", "watermark", "files", "cdc"]
 # A landed file's name is this, its format's ending, and SEALED if it is encrypted.
 ROWS = "rows"
 SEALED = ".sealed"
@@ -68,6 +69,7 @@ class TableState:
     options: dict[str, Any] = pydantic.Field(default_factory=dict)
     mark: CursorMark | None = None
     file: StateFile | None = None
+    log: LogMark | None = pydantic.Field(default=None, exclude_if=not_)
     # The first sync whose rows the cursor accounts for.
     since: int
     # Whether any of those rows went through `types`, and so did not land as it was read.
@@ -124,6 +126,8 @@ class SyncManifest(Manifest):
     deletes: tuple[TableObject, ...] | None = None
     # By output, for those whose method says.
     extents: dict[str, Extent] | None = None
+    # Of change capture: how much log the source was keeping for this lake when it was read.
+    log_held_bytes: int | None = None
 
     @property
     def files(self) -> tuple[TableObject, ...]:

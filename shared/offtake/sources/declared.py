@@ -91,10 +91,16 @@ def compile_declared(linter: Linter, written: Any) -> DeclaredSource | None:
         exclude=common.read.exclude if common.read else (),
         settings=common.read.settings if common.read else {},
         land=common.land or default_land(name),
-        incremental=Incremental(cursor=incremental.cursor, lookback_seconds=lookback)
+        incremental=Incremental(
+            cursor=incremental.cursor,
+            lookback_seconds=lookback,
+            method="cdc" if incremental.method == "cdc" else None,
+        )
         if incremental
         else None,
-        schedule=Schedule(cron=schedule.cron, time_zone=schedule.time_zone) if schedule else None,
+        schedule=Schedule(cron=schedule.cron, time_zone=schedule.time_zone, every=schedule.every)
+        if schedule
+        else None,
         drift=common.drift,
     )
     lines = {path[1:]: at for path, at in linter.document.lines.items() if path[:1] == ("spec",)}
@@ -246,7 +252,11 @@ def _check_incremental(linter: Linter, kind: str, spec: dict[str, Any]) -> Lookb
     own = isinstance(entries, list) and any(
         isinstance(e, dict) and e.get("cursor") for e in entries
     )
-    if not (keys.get("cursor") or own):
+    if keys.get("method") == "cdc":
+        if keys.get("cursor"):
+            fix = "Remove it. A table that is not to be captured can have a `cursor` of its own."
+            linter.add((*at, "cursor"), "incremental-cursor", "cdc needs no cursor.", fix)
+    elif not (keys.get("cursor") or own):
         fix = "Name the field that grows whenever a row changes, such as `cursor: updated_at`."
         linter.add((*at, "cursor"), "incremental-cursor", "incremental needs a cursor.", fix)
     if keys.get("lookback") is None:

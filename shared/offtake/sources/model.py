@@ -106,11 +106,13 @@ class SourceLines:
 class Incremental(Model):
     cursor: Name | None = None  # None where it only gives tables' own cursors their lookback
     lookback_seconds: Lookback = None
+    method: Literal["cdc"] | None = Field(None, exclude_if=not_)
 
 
 class Schedule(Model):
-    cron: str
+    cron: str | None = None
     time_zone: str = "UTC"
+    every: str | None = Field(None, exclude_if=not_)  # in place of `cron`, as it was written
 
 
 class SecretSlot(Model):
@@ -172,6 +174,10 @@ class DeclaredSource(Model):
         if own.full_copy:
             return None
         return own.cursor or (self.incremental.cursor if self.incremental else None)
+
+    @property
+    def captures(self) -> bool:
+        return bool(self.incremental and self.incremental.method == "cdc")
 
     @property
     def queries(self) -> set[str]:

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from offtake.model.base import Model
 from offtake.model.connection import ConfigName, Text
 from offtake.model.job import Name
+from offtake.sources.durations import seconds_in
 from offtake.sources.model import MAX_TABLES, Land, OnDrift, TableKeys, TableSettings
 
 API_VERSIONS = ("offtake/v1", "runninglake.io/v1alpha1")
@@ -25,6 +26,12 @@ def _cron(expression: str) -> str:
         cause = str(error) or "It never comes"
         raise ValueError(f'{cause}. Write five fields, such as "0 * * * *".') from None
     return expression
+
+
+def _interval(text: str) -> str:
+    if not 1 <= (seconds_in(text) or 0) <= 366 * 86_400:
+        raise ValueError("Write a number and a unit, from a second to a year, such as 5s or 10m.")
+    return text
 
 
 def _zone(name: str) -> str:
@@ -102,15 +109,27 @@ class Read(Model):
 
 
 class IncrementalKeys(Model):
+    method: Literal["cursor", "cdc"] = Field(
+        "cursor", description="With cdc, the database's log says which rows changed or went."
+    )
     cursor: Name | None = Field(None, description="The field that grows whenever a row changes.")
     lookback: Any = Field(None, description="How far back to read again: 90s, 1h30m, 2 days.")
 
 
 class ScheduleKeys(Model):
-    cron: Annotated[str, AfterValidator(_cron)]
+    cron: Annotated[str, AfterValidator(_cron)] | None = None
+    every: Annotated[str, AfterValidator(_interval)] | None = Field(
+        None, description="In place of cron: the time from one sync to the next, such as 5s."
+    )
     time_zone: Annotated[str, AfterValidator(_zone)] = "UTC"
     overlap: Literal["skip"] = "skip"
     max_concurrent_runs: Literal[1] = 1
+
+    @model_validator(mode="after")
+    def _is_one_thing(self) -> Self:
+        if bool(self.cron) == bool(self.every):
+            raise ValueError("Give either `cron` or `every`.")
+        return self
 
 
 class Common(Model):

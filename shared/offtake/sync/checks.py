@@ -1,22 +1,25 @@
 """`source test`: whether a sync could run, one check at a time."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Literal
+from typing import Literal, cast
 
 from offtake.engine.batch import Batch
+from offtake.engine.capture import LogConnector
 from offtake.engine.core import Core
 from offtake.model.base import Model
 from offtake.model.errors import OfftakeError
+from offtake.model.plan import Step
 from offtake.sources.model import DeclaredSource
+from offtake.sync.capture.inputs import CapturePlan
 from offtake.sync.inventory import Inventory
 from offtake.sync.masks import with_masks
 from offtake.sync.outputs import outputs
-from offtake.sync.plan import new_input
+from offtake.sync.plan import fresh_inputs, new_input
 from offtake.sync.steps import varied
 
 
 class Check(Model):
-    check: Literal["secret", "connection", "network", "login", "table", "cursor"]
+    check: Literal["secret", "connection", "network", "login", "table", "cursor", "log"]
     subject: str | None = None
     ok: bool = True
     detail: str | None = None
@@ -72,6 +75,28 @@ async def _tables(core: Core, tenant: str, source: DeclaredSource) -> AsyncItera
         except OfftakeError as error:
             check = Check(check=check.check, subject=check.subject, ok=False, detail=str(error))
         yield check
+    for check in await _log(core, tenant, inventory) if source.captures else ():
+        yield check
+
+
+async def _log(core: Core, tenant: str, inventory: Inventory) -> list[Check]:
+    """What change capture needs. It makes no slot."""
+    try:
+        plan, steps = CapturePlan(inventory, consumer=""), list[Step]()
+        for output in outputs(inventory):
+            inputs = await fresh_inputs(inventory, output, 0, plan)
+            steps += (table.step for table in inputs if table.step.capture)
+        connector = cast(LogConnector, core.connectors.open(tenant, inventory.connection))
+        found = await connector.check_log(steps) if steps else ()
+    except OfftakeError as error:
+        return [Check(check="log", ok=False, detail=str(error))]
+    return [
+        *(
+            Check(check="log", subject=subject, ok=not problem, detail=str(problem or "") or note)
+            for subject, problem, note in found
+        ),
+        *(Check(check="log", detail=warning) for warning in plan.warnings()),
+    ]
 
 
 async def _ignore(batch: Batch) -> None:

@@ -60,6 +60,7 @@ async def commit(
             )
     warnings = [*prepared.warnings, *(warning for each in produced for warning in each.warnings)]
     drift = [*dict.fromkeys(drift)]  # two models may read one table
+    held = [each.log_held_bytes for each in produced if each.log_held_bytes is not None]
     deletes = [each.deletes for each in produced if each.deletes]
     try:
         if drift and prepared.on_drift == "fail":
@@ -76,6 +77,7 @@ async def commit(
             folders=folders,
             deletes=deletes,
             extents={each.output: each.extent for each in produced if each.extent},
+            log_held_bytes=max(held, default=None),
         )
     except REFUSALS:
         with suppress(OfftakeError):
@@ -95,6 +97,7 @@ async def land(
     folders: Mapping[str, TableFolder] | None,
     deletes: Sequence[TableObject] = (),
     extents: Mapping[str, Extent] | None = None,
+    log_held_bytes: int | None = None,
 ) -> SyncManifest:
     job = Manifest.of(target.sync_id, target.tenant, datetime.now(UTC), objects, warnings)
     manifest = await landing.create(
@@ -110,6 +113,7 @@ async def land(
             folders={n: f for n, f in (folders or {}).items() if f != TableFolder()} or None,
             deletes=tuple(deletes) or None,
             extents=dict(extents or {}) or None,
+            log_held_bytes=log_held_bytes,
         ),
     )
     try:

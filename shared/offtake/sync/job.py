@@ -16,6 +16,7 @@ from offtake.model.manifest import Reading
 from offtake.model.plan import Step
 from offtake.sources.model import DeclaredSource
 from offtake.store.objects import Staged
+from offtake.sync.capture.changes import under_log
 from offtake.sync.commit import commit
 from offtake.sync.masks import with_keys
 from offtake.sync.methods import method_of
@@ -62,7 +63,8 @@ class Sync:
     @staticmethod
     def output(task: Work) -> Step:
         """A read that resumes from a cursor is taken to be small."""
-        whole = sum(each.step.estimated_rows or 0 for each in task.inputs if not each.state.mark)
+        fresh = (each for each in task.inputs if not (each.state.mark or each.state.log))
+        whole = sum(each.step.estimated_rows or 0 for each in fresh)
         return varied(task.written, table=task.output, estimated_rows=whole or None)
 
     async def read(self, task: Work, emit: Emit, borrow: BorrowSlots = no_slots) -> Produced:
@@ -86,7 +88,7 @@ class Sync:
             states.append(state)
             return Reading(fields=state.fields, warnings=warnings)
 
-        async with landing.racing(task.target):
+        async with landing.racing(task.target), under_log(self.core, self.tenant, task.written):
             if task.model:
                 from offtake.sync.model_output import model_rows
 
@@ -105,6 +107,7 @@ class Sync:
             states=tuple(states),
             deletes=deletes,
             extent=extent,
+            log_held_bytes=reader.log_held_bytes,
             warnings=reading.warnings,
         )
 

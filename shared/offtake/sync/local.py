@@ -24,6 +24,7 @@ from offtake.sources.bindings import checked, offered_source
 from offtake.sources.loading import Declared
 from offtake.sources.model import DeclaredSource
 from offtake.store.opening import open_store
+from offtake.sync.capture.consumer import LogConsumer
 from offtake.sync.job import Sync, SyncRequest
 
 if TYPE_CHECKING:
@@ -37,6 +38,8 @@ class Synced:
     manifest: SyncManifest
     outputs: int  # with or without new rows
     seconds: float
+    # Why the source could not be told, after the commit, that it may let go of its log.
+    unreleased: OfftakeError | None = None
 
 
 async def sync_each(
@@ -107,10 +110,14 @@ async def sync_one(
         manifest = await run_job(
             job, tasks, stage, slots=core.slots, deadline=deadline, on_progress=on_progress
         )
-    return Synced(manifest, len(tasks), monotonic() - started)
+    consumer = LogConsumer.on(core, lake, tenant, request.source)
+    unreleased = await consumer.committed(job.prepared, manifest, partial=bool(request.tables))
+    return Synced(manifest, len(tasks), monotonic() - started, unreleased)
 
 
 class _LakeStage:
+    reopens = True  # each attempt has a key of its own
+
     def __init__(self, lake: Lake, target: SyncTarget) -> None:
         self._landing = lake.of(target)
         self._target = target

@@ -14,6 +14,7 @@ from offtake.model.schema import Field, Table
 from offtake.sources.model import DeclaredSource
 from offtake.sql_models.model import Sql
 from offtake.sync.arrivals import Arrivals
+from offtake.sync.capture.inputs import CapturePlan
 from offtake.sync.drift import Drifted, compare
 from offtake.sync.folders import folder_for
 from offtake.sync.hazards import (
@@ -54,7 +55,7 @@ async def prepare(
         # It waited while a later one ran. Readers take the largest id for a key's latest row.
         raise Overtaken(source.name)
     target = landing.target(last, sync_id)
-    known = {state.id: state for state in last.tables} if last else {}
+    known = {state.id: state for state in await landing.log.moved_on(last.tables if last else ())}
     inventory = await Inventory.of(core, tenant, source)
     connection, wanted = inventory.connection, outputs(inventory, tables)
     inventory.check_readable(spelling for output in wanted for spelling in output.tables)
@@ -63,9 +64,10 @@ async def prepare(
     folders = dict(last.folders or {}) if last else {}
     arrivals, copied_whole = Arrivals(inventory, landing, known.values()), []
     new_queries, ledger = [], MaskLedger(folders)
+    capture = await CapturePlan.of(inventory, landing)
     for output in wanted:
         inputs, unknown_queries = [], []
-        fresh_ones = await fresh_inputs(inventory, output, target.number)
+        fresh_ones = await fresh_inputs(inventory, output, target.number, capture)
         earlier = folders.get(output.name, TableFolder())
         is_new = not any(fresh.state.id in known for fresh in fresh_ones)
         folder = await folder_for(landing, target, output.name, earlier, afresh=full or is_new)
@@ -121,6 +123,7 @@ async def prepare(
             f" {some([*dict.fromkeys(copied_whole)])}. A table's entry in read.tables can give it"
             " its own `cursor`, or `cursor: null`."
         )
+    warnings += capture.warnings() if capture else ()
     if not work:
         warnings.append(f"{source.name} has no table yet: no file's ending names a format.")
     if source.incremental and source.incremental.lookback_seconds == "all":
@@ -175,12 +178,16 @@ async def _begun(landing: Landing, state: TableState) -> str | None:
     return None
 
 
-async def fresh_inputs(inventory: Inventory, output: OutputTable, number: int) -> list[Input]:
+async def fresh_inputs(
+    inventory: Inventory, output: OutputTable, number: int, capture: CapturePlan | None = None
+) -> list[Input]:
     """The inputs of an output that was never synced."""
     inputs = []
     for spelling, names in output.tables.items():
         selected = await inventory.table(spelling)
         fresh = new_input(inventory, selected, inventory.cursor(selected), output.name, number)
+        if capture:
+            fresh = capture.input(selected, fresh, modelled=bool(output.model))
         if output.model:
             from offtake.sync.model_output import for_model
 

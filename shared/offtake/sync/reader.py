@@ -34,6 +34,7 @@ class InputReader:
     borrow: BorrowSlots
     limits: Limits
     skipped: int = 0  # by all its reads
+    log_held_bytes: int | None = None  # as change capture finds it
     # Takes the keys that are gone, as batches of only the key's fields, as the source gives them.
     # Those of a model's input go nowhere: they name no row of its output, and it may hide them.
     remove: Take = _ignore

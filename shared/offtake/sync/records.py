@@ -108,3 +108,4 @@ class Produced(Reading):
     states: tuple[TableState, ...]
     deletes: TableObject | None = None  # staged already
     extent: Extent | None = None
+    log_held_bytes: int | None = None

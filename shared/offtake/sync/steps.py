@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import TypedDict, Unpack
 
+from offtake.model.capture import Capture
 from offtake.model.encoding import Encoding
 from offtake.model.filter import Condition
 from offtake.model.job import TypeWord
@@ -19,6 +20,8 @@ class _Changes(TypedDict, total=False):
     limit: int | None
     estimated_rows: int | None
     watermark: object
+    capture: Capture
+    row_keys: tuple[bytes, ...]
     binary: tuple[str, ...]
     types: Mapping[str, TypeWord]
     masks: tuple[Mask, ...]

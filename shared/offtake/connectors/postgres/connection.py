@@ -1,12 +1,14 @@
 """How to reach a PostgreSQL database."""
 
 from collections.abc import Sequence
+from pkgutil import resolve_name
 from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field
 
 from offtake.connectors.postgres.variables import WITH_VARIABLES, defaults
 from offtake.model.base import Model
+from offtake.model.capture import CaptureScope, Prerequisite
 from offtake.model.connection import DatabaseConnection, Port, QueryConnection, Text
 from offtake.model.names import EVERY, quoted
 from offtake.model.traits import Traits
@@ -53,6 +55,7 @@ class PostgresConnection(QueryConnection, DatabaseConnection):
 
     def grants(self, tables: Sequence[tuple[str, ...]]) -> list[str]:
         login = quoted('"', self.user_name or "")
+        tables = [("public", *table)[-2:] for table in tables]
         schemas = dict.fromkeys(quoted('"', table[0]) for table in tables)
         names = (quoted('"', *table) for table in tables)
         return [
@@ -74,6 +77,11 @@ class PostgresConnection(QueryConnection, DatabaseConnection):
             "-- For later tables. Run it as each role that creates them.",
             f"ALTER DEFAULT PRIVILEGES IN SCHEMA {names} GRANT SELECT ON TABLES TO {login};",
         ]
+
+    def log_prerequisites(self, scope: CaptureScope) -> list[Prerequisite]:
+        # By name, so that a run that captures nothing does not load it.
+        setup = resolve_name("offtake.connectors.postgres.log.setup:setup")
+        return list(setup(scope, self.user_name or ""))
 
     @classmethod
     def url_document(cls, url: str) -> dict[str, Any]:

@@ -3,6 +3,9 @@
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from functools import partial
+from importlib import import_module
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 from offtake.connectors.access import Access
 from offtake.connectors.postgres.catalog import DEFAULT_NAMESPACE, find_relation, list_relations
@@ -18,6 +21,7 @@ from offtake.connectors.sql.kept import KeptSession
 from offtake.connectors.sql.query import reading, table_gone
 from offtake.connectors.sql.rows import inexact
 from offtake.connectors.sql.stall import server_limit, server_stall_seconds
+from offtake.engine.batch import Batch
 from offtake.engine.ports import BLOCK_BYTES, Outlet
 from offtake.model.consistency import Consistency, LaneLost, SnapshotLost
 from offtake.model.errors import InexactValue, ReadFailed
@@ -25,6 +29,10 @@ from offtake.model.manifest import Reading
 from offtake.model.parts import Parts, TablePart
 from offtake.model.plan import Step
 from offtake.model.schema import Schema, Table
+
+if TYPE_CHECKING:
+    from offtake.connectors.postgres.log.reader import LogReader
+    from offtake.engine.capture import Changes, LogCheck
 
 _RESTARTS = 4
 _SMALL_BYTES = BLOCK_BYTES // 8
@@ -153,6 +161,33 @@ class PostgresConnector:
                     lane.holds_snapshot, lane.token = True, await session.token()
             yield lane
 
+    @asynccontextmanager
+    async def log_lane(
+        self, steps: Sequence[Step], stall_seconds: float
+    ) -> AsyncIterator["PostgresLogLane"]:
+        name, stall = self._connection.config_name, server_limit(stall_seconds)
+        login = partial(connect, self._connection, self._access, name, stall)
+        async with PostgresLogLane(self._connection, self._access).keeping(login) as lane:
+            lane.log = _log().LogReader(steps, login)
+            async with lane.use() as session:
+                await session.expect_many()
+                await lane.log.prepare(session)
+                await session.share(None)
+                lane.holds_snapshot = True
+            yield lane
+
+    async def check_log(self, steps: Sequence[Step]) -> Sequence["LogCheck"]:
+        async with self._connect(self._connection.config_name) as session:
+            return list(await _log().check_log(session, steps))
+
+    async def release_log(self, consumer: str, positions: Sequence[str]) -> None:
+        async with self._connect(f"the slot {consumer}") as session:
+            await _log().release_log(session, consumer, positions)
+
+    async def drop_log(self, consumer: str) -> None:
+        async with self._connect(f"the slot {consumer}") as session:
+            await _log().drop_log(session, consumer)
+
     def _session(
         self, subject: str, out: Outlet | None = None
     ) -> AbstractAsyncContextManager[PostgresSession]:
@@ -162,6 +197,11 @@ class PostgresConnector:
         self, subject: str, out: Outlet | None = None
     ) -> AbstractAsyncContextManager[PostgresSession]:
         return connect(self._connection, self._access, subject, server_stall_seconds(out))
+
+
+def _log() -> ModuleType:
+    """By name, so that only change capture waits for it to load."""
+    return import_module("offtake.connectors.postgres.log.reader")
 
 
 @asynccontextmanager
@@ -189,3 +229,15 @@ class PostgresLane(PostgresConnector, KeptSession[PostgresSession]):
                     kind = LaneLost if isinstance(error, SessionLost) else SnapshotLost
                     raise kind(error.message) from None
                 raise
+
+
+class PostgresLogLane(PostgresLane):
+    log: "LogReader"
+
+    async def read_log(self, tables: Sequence["Changes"]) -> int | None:
+        async with self._session(f"the log of {self._connection.config_name}") as session:
+            return await self.log.read(session, tables)
+
+    async def spell_keys(self, step: Step) -> Batch:
+        async with self._session(step.label) as session:
+            return await self.log.spell_keys(session, step)

@@ -42,6 +42,8 @@ async def plan_ranges(
         return []
     if scan.step.bounds:
         return []  # the other parts have more use for the connections
+    if scan.step.row_keys is not None:
+        return []
     if scan.step.query:
         return []  # its rows have no ctid
     if not scan.relation.granted:

@@ -9,6 +9,7 @@ import anyio
 from offtake.connectors.postgres.catalog import PostgresRelation
 from offtake.connectors.postgres.copied import CSV, CopyParser
 from offtake.connectors.postgres.dialect import PostgresDialect
+from offtake.connectors.postgres.keys import has_key, send_keys
 from offtake.connectors.postgres.session import PostgresSession
 from offtake.connectors.postgres.types import quote
 from offtake.connectors.sql.query import select
@@ -26,7 +27,7 @@ _SEARCH_PATH = """
         'search_path', concat_ws(', ', 'pg_catalog', nullif($1, ''), nullif($2, '')), true)
 """
 # Money is stored without its point, which lc_monetary places: the database's, not the login's.
-_MONEY = """
+DATABASE_MONEY = """
     SELECT set_config('lc_monetary', coalesce((
         SELECT substr(entry, length('lc_monetary=') + 1)
         FROM pg_db_role_setting s JOIN pg_database d ON d.oid = s.setdatabase,
@@ -61,7 +62,10 @@ class PostgresScan:
 
     def _select(self, dialect: PostgresDialect, also: Sequence[str] = ()) -> str:
         part = KeyRange.of(self.step)
-        within = dialect.within(part) if part else ()
+        within = dialect.within(part) if part else []
+        if self.step.capture and self.step.row_keys is not None:
+            key = self.step.capture.key
+            within.append(has_key(self.relation, key, dialect))
         return select(dialect, self.step, self.relation.table, [*within, *also])
 
     async def prepare(self, session: PostgresSession) -> None:
@@ -69,6 +73,7 @@ class PostgresScan:
         dialect = self._dialect()
         self._select(dialect)
         await prepare_for(session, dialect, self.step, self.relation)
+        await send_keys(session, self.step)
 
     async def plan(self, session: PostgresSession) -> dict[str, Any]:
         """Planning locks the partitions and indexes that the query needs, and no others."""
@@ -122,7 +127,7 @@ async def prepare_for(
 ) -> None:
     """The settings that the statement which `dialect` has written relies on."""
     if any(type_.holds("money") for type_ in relation.types.values()):
-        await session.execute(_MONEY)
+        await session.execute(DATABASE_MONEY)
     if relation.table.kind in ("view", "query"):
         await session.execute(_NO_WORKERS_FOR_FUNCTIONS)
     values = dialect.parameters

@@ -1,0 +1,1 @@
+"""Change capture: the keys that a logical replication slot names."""
