@@ -15,7 +15,7 @@ from tests.servers.datasette import Datasette
 from tests.servers.kafka import Kafka
 from tests.servers.minio import Minio
 from tests.servers.mongodb import MongoDb
-from tests.servers.mysql import MariaDb, MySql
+from tests.servers.mysql import LoggedMariaDb, LoggedMySql, MariaDb, MySql
 from tests.servers.pgbouncer import PgBouncer
 from tests.servers.postgres import Postgres
 from tests.servers.programs import or_skip
@@ -98,6 +98,16 @@ def mysql() -> Iterator[MySql]:
 def mysql_db(mysql: MySql) -> Iterator[Database]:
     with mysql.database() as database:
         yield database
+
+
+@pytest.fixture(scope="session")
+def logged_mariadb() -> Iterator[LoggedMariaDb]:
+    yield from _running(LoggedMariaDb.shared())
+
+
+@pytest.fixture(scope="session")
+def logged_mysql() -> Iterator[LoggedMySql]:
+    yield from _running(LoggedMySql.shared())
 
 
 @pytest.fixture(scope="session")

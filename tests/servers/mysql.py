@@ -111,3 +111,22 @@ class MySql(MySqlFamily):
         user = ["--user=root"] if os.geteuid() == 0 else []
         small = "--innodb-redo-log-capacity=32M"
         return [*conda_program("mysql", "mysqld"), "--no-defaults", *user, small]
+
+
+class LoggedMariaDb(MariaDb):
+    """With a binary log that change capture can follow."""
+
+    def _options(self) -> list[str]:
+        return [*_logged(super()._options()), "--binlog-format=ROW"]
+
+
+class LoggedMySql(MySql):
+    """With a binary log that change capture can follow."""
+
+    def _options(self) -> list[str]:
+        return [*_logged(super()._options()), "--gtid-mode=ON", "--enforce-gtid-consistency=ON"]
+
+
+def _logged(options: list[str]) -> list[str]:
+    kept = [option for option in options if option != "--skip-log-bin"]
+    return [*kept, "--log-bin=binlog", "--sync-binlog=0"]

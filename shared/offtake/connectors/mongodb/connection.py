@@ -1,5 +1,6 @@
 """How to reach a MongoDB database."""
 
+import json
 import re
 from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -8,8 +9,10 @@ from urllib.parse import parse_qsl, urlsplit
 from pydantic import AfterValidator, Field, StrictBool, model_validator
 
 from offtake.model.base import Model
+from offtake.model.capture import CaptureScope, Prerequisite
 from offtake.model.connection import DatabaseConnection, Host, Port, Text
 from offtake.model.errors import InvalidInput
+from offtake.model.names import EVERY
 from offtake.model.schema import Kind
 from offtake.model.traits import Traits
 
@@ -98,6 +101,38 @@ class MongoConnection(DatabaseConnection):
 
     def sync_traits(self, relation: str) -> Traits:
         return replace(self.traits_by_address(snapshot=False), cursors=(Kind.ANY,))
+
+    @property
+    def auth_sources(self) -> list[str]:
+        """The databases that may have its user, in the order to try them."""
+        if self.options.auth_mechanism == "MONGODB-X509":
+            return ["$external"]
+        if self.options.auth_source:
+            return [self.options.auth_source]
+        return [*dict.fromkeys([self.database_name or "admin", "admin"])]
+
+    def log_prerequisites(self, scope: CaptureScope) -> list[Prerequisite]:
+        named = {*scope.schemas, *(table[0] for table in scope.tables)}
+        roles = [
+            {"role": "readAnyDatabase", "db": "admin"}
+            if name == EVERY
+            else {"role": "read", "db": name}
+            for name in ([self.database_name] if self.database_name else sorted(named))
+        ]
+        user, homes = json.dumps(self.user_name or ""), json.dumps(self.auth_sources)
+        home = f"{homes}.map(name => db.getSiblingDB(name)).find(home => home.getUser({user}))"
+        return [
+            Prerequisite(
+                step="replica_set",
+                description="Run MongoDB 5.0 or later as a replica set, for which one member is"
+                " enough. Its oplog must outlast the longest time between two syncs.",
+            ),
+            Prerequisite(
+                step="read_role",
+                description="In mongosh, let the login read and follow the database.",
+                sql=(f"{home}.grantRolesToUser({user}, {json.dumps(roles)});",),
+            ),
+        ]
 
     @model_validator(mode="before")
     @classmethod

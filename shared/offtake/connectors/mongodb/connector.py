@@ -1,20 +1,24 @@
 """Reading MongoDB: choose a server, then stream its documents in one session."""
 
-from collections.abc import Sequence
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 
 from offtake.connectors.access import Access
 from offtake.connectors.mongodb.catalog import describe, list_tables
 from offtake.connectors.mongodb.connection import MongoConnection
 from offtake.connectors.mongodb.identity import unchanged
+from offtake.connectors.mongodb.keys import lines_of
 from offtake.connectors.mongodb.parts import split
 from offtake.connectors.mongodb.scan import MongoScan
 from offtake.connectors.mongodb.session import MongoSession, connect
+from offtake.connectors.mongodb.stream import ChangeStream, check_log
+from offtake.engine.batch import Lines
+from offtake.engine.capture import Changes, LogCheck
 from offtake.engine.ports import Outlet
 from offtake.model.manifest import Reading
 from offtake.model.parts import Parts, TablePart
 from offtake.model.plan import Step
-from offtake.model.schema import Schema
+from offtake.model.schema import Schema, Table
 
 
 class MongoConnector:
@@ -46,5 +50,53 @@ class MongoConnector:
                     self._connection.options.snapshot
                 )
 
+    @asynccontextmanager
+    async def log_lane(
+        self, steps: Sequence[Step], stall_seconds: float
+    ) -> AsyncIterator["MongoLogLane"]:
+        async with self._connect(f"the changes of {self._connection.config_name}") as session:
+            stream = await ChangeStream.open(session, steps)
+            yield MongoLogLane(self._connection, self._access, session, stream)
+
+    async def check_log(self, steps: Sequence[Step]) -> Sequence[LogCheck]:
+        async with self._connect(self._connection.config_name) as session:
+            return await check_log(session, steps)
+
+    async def release_log(self, consumer: str, positions: Sequence[str]) -> None:
+        """The oplog has a set size, and is kept for no reader."""
+
+    async def drop_log(self, consumer: str) -> None:
+        pass
+
     def _connect(self, subject: str) -> AbstractAsyncContextManager[MongoSession]:
         return connect(self._connection, self._access, subject)
+
+
+class MongoLogLane(MongoConnector):
+    holds_snapshot = True
+    token = None
+
+    def __init__(
+        self,
+        connection: MongoConnection,
+        access: Access,
+        session: MongoSession,
+        stream: ChangeStream,
+    ) -> None:
+        super().__init__(connection, access)
+        self._session = session
+        self._stream = stream
+
+    async def read_log(self, tables: Sequence[Changes]) -> None:
+        await self._stream.read(tables)
+
+    async def spell_keys(self, step: Step) -> Lines:
+        table = Table(name=step.table, relation=step.relation, sampled=True)
+        return Lines(table.with_fields(step.selected(table)), lines_of(step.row_keys or ()))
+
+    async def read(self, step: Step, out: Outlet) -> Reading:
+        session = self._session
+        session.subject = step.label
+        session.database = step.namespace or self._connection.database_name or session.database
+        async with unchanged(session, step) as identity:
+            return await MongoScan(session, step, identity, out, self._stream.time).run(steady=True)

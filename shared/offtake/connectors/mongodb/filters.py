@@ -91,7 +91,7 @@ def _one_of(predicate: OneOf) -> Iterator[Document]:
     doubles, moments = [], []
     for value in predicate.values:
         text = spelled(value)
-        exact += [text, *_shown_as(text), *_bytes(value)]
+        exact += [text, *shown_as(text), *_bytes(value)]
         if (number := number_in(text)) is not None:
             if (held := _DECIMAL128.plus(number)) == number:
                 exact.append(_stored(held))
@@ -123,7 +123,7 @@ def _compare(predicate: Compare) -> Iterator[Document]:
     operator = _OPERATORS[sign]
     if isinstance(predicate.value, str) and not parse_moment(text):
         yield {operator: text}
-    for value in _shown_as(text):
+    for value in shown_as(text):
         if isinstance(value, Binary):  # other bytes sort around UUIDs
             yield {"$gte": Binary(bytes(16), 4), "$lte": _LAST_UUID, operator: value}
         elif text != "NaN":
@@ -152,7 +152,7 @@ def _compare_numbers(sign: str, number: Decimal) -> Iterator[Document]:
         yield {beside(Decimal(repr(double))): double, "$type": "double"}
 
 
-def _shown_as(text: str) -> list[Any]:
+def shown_as(text: str) -> list[Any]:
     """The value that a result would show as this text, apart from numbers, dates and bytes."""
     if _OBJECT_ID.fullmatch(text):
         return [ObjectId(text)]

@@ -7,6 +7,7 @@ from bson.raw_bson import RawBSONDocument
 from offtake.connectors.mongodb.driver import Document
 from offtake.connectors.mongodb.filters import clauses, dotted, is_exact
 from offtake.connectors.mongodb.identity import Identity
+from offtake.connectors.mongodb.keys import ids_of
 from offtake.connectors.mongodb.session import BATCH_DOCUMENTS
 from offtake.connectors.mongodb.values import RAW
 from offtake.model.base import Model
@@ -60,6 +61,11 @@ class Find:
     def command(self, *more: Document, by_id: bool = False) -> Document:
         step, where = self.rest, [*self.clauses, *self._within, *more]
         command = {"find": step.relation, "batchSize": BATCH_DOCUMENTS} | self._identity.pin
+        if step.row_keys is not None:
+            where.append({"_id": {"$in": list(ids_of(step))}})
+        if step.capture:
+            # A write that was rolled back would stay in the lake, since no event would undo it.
+            command["readConcern"] = {"level": "majority"}
         if where:
             command["filter"] = {"$and": where}
         if by_id:

@@ -9,6 +9,8 @@ view          one cursor, or a failure          its collection as stored, and a 
 
 from itertools import chain
 
+from bson import Timestamp
+
 from offtake.connectors.mongodb.driver import Document
 from offtake.connectors.mongodb.errors import (
     OTHER_COLLATION,
@@ -38,7 +40,17 @@ _UNPROTECTED = "If nothing writes to it meanwhile, set options.snapshot to false
 
 
 class MongoScan:
-    def __init__(self, session: MongoSession, step: Step, identity: Identity, out: Outlet) -> None:
+    """With `at`, it reads the snapshot of that time for as long as the server keeps it."""
+
+    def __init__(
+        self,
+        session: MongoSession,
+        step: Step,
+        identity: Identity,
+        out: Outlet,
+        at: Timestamp | None = None,
+    ) -> None:
+        self._at = at
         self._session = session
         self._step = step
         self._identity = identity
@@ -61,21 +73,23 @@ class MongoScan:
         else:
             await self._view()
         reading = await self._writer.finish()
-        missing = await self._missing(reading.warnings)
+        missing = await self._missing(reading.warnings) if self._step.row_keys is None else []
         return reading.model_copy(update={"warnings": (*self._warnings, *missing)})
 
     async def _collection(self) -> None:
         after: list[Document] = []
         while snapshot := await self._snapshot():
-            start = self._last
+            start, was_given = self._last, self._at is not None
+            self._at = None
             command = self._find.command(*after, by_id=True) | snapshot
             if not await self._session.scan(command, self._take, (SNAPSHOT_TOO_OLD,)):
                 return
-            if self._last is None or self._last is start:
+            if self._last is not None and self._last is not start:
+                after = [await self._after(self._last)]
+            elif not was_given:
                 break  # no snapshot lasts long enough to find the next document
-            after = [await self._after(self._last)]
             self._warn("outlasted its snapshot, and was finished from a later one")
-        if after or not await self._by_index():
+        if after or self._step.capture or not await self._by_index():
             await self._in_fixed_order(after)
 
     async def _after(self, document: bytes) -> Document:
@@ -182,6 +196,8 @@ class MongoScan:
         session, name = self._session, self._step.relation
         if not session.has_snapshots:
             return None
+        if self._at:
+            return {"readConcern": {"level": "snapshot", "atClusterTime": self._at}}
         if session.is_router:
             # It knows the time of a write through another router only once it has asked the shards.
             await session.close(await session.open(name))

@@ -134,7 +134,7 @@ class _Search:
         member = self._connection.model_copy(update={"host": address[0], "port": address[1]})
 
         async def connect(ip: str) -> MongoLink | None:
-            for source in _auth_sources(member):
+            for source in member.auth_sources:
                 link = await self._greet(member, ip, source)
                 try:
                     suits = self._learn(address, link) == "any" or wish(link.hello)
@@ -197,14 +197,6 @@ async def _greeted(
         await link.close()
         raise
     return link
-
-
-def _auth_sources(connection: MongoConnection) -> Iterable[str]:
-    if connection.options.auth_mechanism == "MONGODB-X509":
-        return ["$external"]
-    if connection.options.auth_source:
-        return [connection.options.auth_source]
-    return dict.fromkeys([connection.database_name or "admin", "admin"])
 
 
 def _role(hello: Document) -> str:

@@ -14,7 +14,7 @@ from offtake.connectors.mongodb.connection import MongoConnection
 from offtake.connectors.mongodb.driver import Document, MongoLink
 from offtake.connectors.mongodb.errors import DRIVER_ERRORS, code_of, reading_error
 from offtake.connectors.mongodb.servers import find_server
-from offtake.connectors.mongodb.values import RAW, fitting
+from offtake.connectors.mongodb.values import RAW, decode, fitting
 from offtake.engine.deadline import hang_up
 from offtake.engine.ports import BLOCK_BYTES
 from offtake.engine.tasks import task_group
@@ -49,6 +49,8 @@ class CursorReply:
     cursor: int = 0  # 0 after the last batch
     collection: str = ""
     code: int | None = None
+    time: Timestamp | None = None  # of its snapshot
+    token: str = ""  # of a change stream: where it has got to
 
 
 class MongoSession:
@@ -62,7 +64,7 @@ class MongoSession:
         self._replicated = self.is_router or "setName" in link.hello
         self._client = link.client
         self._session = session
-        self._subject = subject
+        self.subject = subject
         # What the server may still be holding for this session.
         self._commands = 0
         self._cursors: set[int] = set()
@@ -92,7 +94,9 @@ class MongoSession:
         if cursor["id"]:
             self._cursors.add(cursor["id"])
         name = cursor["ns"].partition(".")[2]
-        return CursorReply(documents, cursor["id"], name)
+        resume = cursor.get("postBatchResumeToken")
+        token = decode(bytes(resume))["_data"] if resume else ""
+        return CursorReply(documents, cursor["id"], name, None, cursor.get("atClusterTime"), token)
 
     async def open(
         self, name: str, options: Document | None = None, unless: tuple[int, ...] = ()
@@ -165,7 +169,7 @@ class MongoSession:
         except DRIVER_ERRORS as error:
             code = code_of(error)
             if code is None or code not in unless:
-                raise reading_error(error, self._subject) from None
+                raise reading_error(error, self.subject) from None
             reply = code
         self._commands -= 1
         heard()

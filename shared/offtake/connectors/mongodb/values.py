@@ -41,6 +41,10 @@ def decode(raw: bytes) -> dict[str, Any]:
     return bson.decode(raw, _OPTIONS)
 
 
+def decode_all(documents: Sequence[bytes]) -> list[dict[str, Any]]:
+    return bson.decode_all(b"".join(documents), _OPTIONS)
+
+
 def id_of(step: Step, raw: bytes) -> object:
     """A document's `_id`, to put in a query."""
     try:

@@ -6,6 +6,7 @@ from typing import ClassVar, Literal
 from pydantic import Field
 
 from offtake.model.base import Model
+from offtake.model.capture import CaptureScope, Prerequisite
 from offtake.model.connection import DatabaseConnection, Port, QueryConnection
 from offtake.model.names import EVERY, quoted
 from offtake.model.traits import Traits
@@ -16,6 +17,13 @@ _IGNORED = """
     timeout reconnect autoreconnect connectionlimit pooltimeout allowpublickeyretrieval=true
     requiressl=false verifyservercertificate=false
 """
+# Not statements to run: some need a restart, and GTIDs go on in steps, on every replica too.
+_LOG_SETTINGS = (
+    "In the server's options: log_bin, binlog_format=ROW, and no binlog-do-db or binlog-ignore-db.",
+    "On MySQL, also: gtid_mode=ON and enforce_gtid_consistency=ON.",
+    "On a replica or a Galera node, also: log_slave_updates=ON.",
+    "Keep binlog_expire_logs_seconds above the longest time between two syncs.",
+)
 
 
 class MysqlOptions(Model):
@@ -58,6 +66,27 @@ class MysqlConnection(QueryConnection, DatabaseConnection):
             "-- % means any host. Put Offtake's address in its place if the login is limited"
             " to it.",
             *(f"GRANT SELECT ON {quoted('`', *table)} TO {login}@'%';" for table in tables),
+        ]
+
+    def log_prerequisites(self, scope: CaptureScope) -> list[Prerequisite]:
+        login = quoted("'", self.user_name or "")
+        return [
+            Prerequisite(
+                step="binary_log",
+                description="Have the server log every changed row. `offtake source test` names"
+                " each setting that is missing.",
+                sql=tuple(f"-- {line}" for line in _LOG_SETTINGS),
+            ),
+            Prerequisite(
+                step="replication",
+                description="Let the login read the log, which has the changes of every database"
+                " on the server.",
+                sql=(
+                    f"GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO {login}@'%';",
+                    "-- If changes cascade from a table that it may not read, also:"
+                    " GRANT REFERENCES ON that table.",
+                ),
+            ),
         ]
 
     def schema_grants(self, schemas: Sequence[str]) -> list[str]:

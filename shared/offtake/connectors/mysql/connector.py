@@ -7,6 +7,8 @@ from functools import partial
 from anyio import to_thread
 
 from offtake.connectors.access import Access
+from offtake.connectors.mysql.binlog.keys import among, spelled
+from offtake.connectors.mysql.binlog.reader import BinlogReader, check_log
 from offtake.connectors.mysql.catalog import MysqlRelation, find_relation, find_schema
 from offtake.connectors.mysql.connection import MysqlConnection
 from offtake.connectors.mysql.dialect import MysqlDialect, holds
@@ -14,7 +16,7 @@ from offtake.connectors.mysql.errors import DENIED, NO_SUCH_TABLE
 from offtake.connectors.mysql.packets import LONGEST_ROW, Packets, WireRows
 from offtake.connectors.mysql.parts import conditions, split
 from offtake.connectors.mysql.session import MysqlSession, connect
-from offtake.connectors.mysql.snapshot import hold_steady
+from offtake.connectors.mysql.snapshot import hold_steady, name_of
 from offtake.connectors.mysql.statement import describe_query
 from offtake.connectors.mysql.types import quote
 from offtake.connectors.mysql.values import Values
@@ -22,6 +24,7 @@ from offtake.connectors.sql.kept import KeptSession
 from offtake.connectors.sql.query import reading, select, table_gone
 from offtake.connectors.sql.rows import batch_bytes
 from offtake.connectors.sql.stall import server_limit, server_stall_seconds
+from offtake.engine.capture import Changes, LogCheck
 from offtake.engine.ports import BLOCK_BYTES, Outlet
 from offtake.engine.read import row_too_large
 from offtake.formats.arrow.columns import Columns
@@ -84,7 +87,7 @@ class MysqlConnector:
             every_field = f"SELECT * FROM {name} LIMIT 0"
             if step.fields is None and await session.attempt(every_field, DENIED) is None:
                 warnings.append(f"{step.label}: * leaves out fields that this login may not read.")
-            await _stream(session, step, found, out)
+            await _stream(session, step, found, out, self._narrowed(step))
         return reading(step, found.table, warnings)
 
     @asynccontextmanager
@@ -99,6 +102,32 @@ class MysqlConnector:
                     await hold_steady(session, shared)
                     lane.holds_snapshot = True
             yield lane
+
+    @asynccontextmanager
+    async def log_lane(
+        self, steps: Sequence[Step], stall_seconds: float
+    ) -> AsyncIterator["MysqlLogLane"]:
+        name, stall = self._connection.config_name, server_limit(stall_seconds)
+        login = partial(connect, self._connection, self._access, name, stall)
+        async with MysqlLogLane(self._connection, self._access).keeping(login) as lane:
+            async with lane.use() as session:
+                lane.log = await BinlogReader.open(session, login, steps)
+                lane.holds_snapshot = True
+            yield lane
+
+    async def check_log(self, steps: Sequence[Step]) -> Sequence[LogCheck]:
+        async with self._connect(self._connection.config_name) as session:
+            return await check_log(session, steps)
+
+    async def release_log(self, consumer: str, positions: Sequence[str]) -> None:
+        """The server keeps its log for a set time, and for no reader."""
+
+    async def drop_log(self, consumer: str) -> None:
+        pass
+
+    def _narrowed(self, step: Step) -> list[str]:
+        """More conditions for its rows."""
+        return []
 
     def _connect(
         self, subject: str, out: Outlet | None = None
@@ -117,7 +146,40 @@ class MysqlLane(MysqlConnector, KeptSession[MysqlSession]):
             await session.reset(keep_snapshot=self.holds_snapshot)
 
 
-async def _stream(session: MysqlSession, step: Step, relation: MysqlRelation, out: Outlet) -> None:
+class MysqlLogLane(MysqlLane):
+    log: BinlogReader
+
+    async def read_log(self, tables: Sequence[Changes]) -> None:
+        async with self._connect(f"the binary log of {self._connection.config_name}"):
+            await self.log.read(tables)
+
+    async def spell_keys(self, step: Step) -> Columns:
+        async with self._connect(step.label) as session:
+            relation = await find_relation(session, *name_of(session, step))
+            if relation is None:
+                raise table_gone(step)
+            table = relation.table.with_fields(step.selected(relation.table))
+            outputs = MysqlDialect(relation, set()).outputs(table.fields)
+            await session.start(
+                spelled(self.log.key_of(step), step.row_keys or (), outputs, session.mariadb)
+            )
+            packets = Packets()
+            while not packets.ended:
+                await session.receive(packets)
+            columns = session.columns(packets.take(), len(table.fields))
+            return Values(step, table, session.mariadb, session.max_packet).batch(columns)
+
+    def _narrowed(self, step: Step) -> list[str]:
+        return [] if step.row_keys is None else [among(self.log.key_of(step), step.row_keys)]
+
+
+async def _stream(
+    session: MysqlSession,
+    step: Step,
+    relation: MysqlRelation,
+    out: Outlet,
+    also: Sequence[str] = (),
+) -> None:
     table = out.declare(relation.table)
     values = Values(step, table, session.mariadb, session.max_packet)
 
@@ -130,7 +192,7 @@ async def _stream(session: MysqlSession, step: Step, relation: MysqlRelation, ou
 
     dialect = MysqlDialect(relation, await _unheld(session, step, relation))
     within = await conditions(session, step, relation)
-    await session.start(select(dialect, step, relation.table, within))
+    await session.start(select(dialect, step, relation.table, [*within, *also]))
     packets, most = Packets(), min(out.max_row_bytes, LONGEST_ROW)
     while not packets.ended:
         if packets.whole_bytes >= batch_bytes(len(table.fields)):

@@ -1,6 +1,7 @@
 """The connection of aiomysql, made safe to log in with and quick to read from."""
 
 import ssl
+import struct
 from functools import partial
 from typing import Any
 
@@ -19,6 +20,7 @@ _HASHING_PLUGINS = ("", "mysql_native_password", "caching_sha2_password")
 # caching_sha2_password's request for the password itself, when the server has no hash cached.
 # Without TLS it would go under an RSA key, but the key is whichever the server sends.
 _FULL_LOGIN = b"\x01\x04"
+_STOP_AT_END = 1
 
 
 class Driver(aiomysql.Connection):  # type: ignore[misc]
@@ -81,6 +83,14 @@ class Driver(aiomysql.Connection):  # type: ignore[misc]
         """Send a query and read up to its first row. Take the rest with `receive`, all of it."""
         await self.query(query, unbuffered=True)
         self._result.unbuffered_active = False
+
+    async def dump(self, file: str, offset: int) -> None:
+        """Ask for the binary log from there to its end. Take it with `receive`.
+
+        With a server id of 0 this takes no replica's place, and so disconnects none.
+        """
+        request = struct.pack("<IHI", offset, _STOP_AT_END, 0) + file.encode()
+        await self._execute_command(COMMAND.COM_BINLOG_DUMP, request)
 
     async def receive(self) -> bytes:
         data: bytes = await self._reader.read(BLOCK_BYTES // 2)

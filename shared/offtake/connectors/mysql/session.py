@@ -1,7 +1,7 @@
 """One connection to the server, whose methods raise only our errors."""
 
 import secrets
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any
 
@@ -88,6 +88,10 @@ class MysqlSession:
         self._working = False
         return rows and [tuple(map(_text, row)) for row in rows]
 
+    async def fetch_bytes(self, query: str) -> list[tuple[Any, ...]]:
+        with self._translated():
+            return await self._driver.rows(self._mark + query)
+
     async def describe(self, query: str) -> list[Any]:
         """The fields of a query that gives no rows, each with its own character set."""
         await self.fetch("SET character_set_results = NULL")
@@ -107,6 +111,13 @@ class MysqlSession:
         with self._translated():
             packets.feed(await self._driver.receive())
         self._working = not packets.ended
+
+    async def dump(self, file: str, offset: int, take: Callable[[bytes], Awaitable[bool]]) -> None:
+        """Give `take` the binary log's packets until it returns true. The session is then spent."""
+        with self._translated():
+            await self._driver.dump(file, offset)
+            while not await take(await self._driver.receive()):
+                pass
 
     def columns(self, rows: WireRows, count: int) -> list[Array]:
         with self._translated():

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from offtake.connectors.mysql.catalog import Name
 from offtake.connectors.mysql.errors import DENIED, NO_SUCH_TABLE
 from offtake.connectors.mysql.session import MysqlSession
 from offtake.connectors.mysql.statement import describe_query
@@ -16,12 +17,16 @@ _OTHER_ENGINES = """
 """
 
 
-async def hold_steady(session: MysqlSession, steps: Sequence[Step]) -> None:
-    """Lock every definition ahead of the snapshot, which the first rows to be read will take.
+def name_of(session: MysqlSession, step: Step) -> Name:
+    return step.namespace or session.database, step.relation
+
+
+async def lock_definitions(session: MysqlSession, steps: Sequence[Step]) -> dict[Name, Step]:
+    """Ahead of the snapshot, which the first rows to be read will take.
 
     A table that was filled and swapped in later would look empty, and nothing would show why.
     """
-    tables = {(s.namespace or session.database, s.relation): s for s in steps if not s.query}
+    tables = {name_of(session, step): step for step in steps if not step.query}
     for (namespace, relation), step in tables.items():
         lock = f"SELECT 1 FROM {quote(namespace)}.{quote(relation)} LIMIT 0"
         if await session.attempt(lock, NO_SUCH_TABLE + DENIED) is None:
@@ -29,6 +34,11 @@ async def hold_steady(session: MysqlSession, steps: Sequence[Step]) -> None:
     for step in steps:
         if step.query:
             await describe_query(session, step.table, step.query)  # which locks what it names
+    return tables
+
+
+async def hold_steady(session: MysqlSession, steps: Sequence[Step]) -> None:
+    tables = await lock_definitions(session, steps)
     namespaces = ", ".join({text(namespace) for namespace, _ in tables} | {text(session.database)})
     for namespace, relation, engine in await session.fetch(_OTHER_ENGINES.format(namespaces)):
         if found := tables.get((namespace, relation)):

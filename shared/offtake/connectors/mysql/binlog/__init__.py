@@ -1,0 +1,1 @@
+"""Change capture on MySQL and MariaDB: the keys that the binary log names."""
