@@ -34,7 +34,7 @@ _SETTINGS = """
 # The control file has the timeline only after a checkpoint, which a promotion does not wait for.
 _SERVER = """
     SELECT concat(system_identifier, '.', left(pg_walfile_name(pg_current_wal_lsn()), 8)),
-        extract(epoch FROM pg_postmaster_start_time())::int8::text
+        extract(epoch FROM pg_postmaster_start_time())::text
     FROM pg_control_system()
 """
 _SLOT = """
