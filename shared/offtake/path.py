@@ -5,6 +5,7 @@ from functools import partial
 from pkgutil import resolve_name
 
 from offtake.engine.batch import Batch, Read, Take
+from offtake.engine.discretion import without_values
 from offtake.engine.read import Emit, Encode
 from offtake.engine.workers import in_order
 from offtake.model.manifest import Reading
@@ -15,7 +16,8 @@ async def encode(step: Step, read: Read, emit: Emit) -> Reading:
     """The engine's `Encode` port. A format is imported on first use, since pyarrow is slow to."""
     write: Encode = resolve_name(f"offtake.formats.{step.encoding.format}:write")
     reading = await write(step, partial(transformed, step, read), emit)
-    return reading.model_copy(update={"warnings": (*step.warnings, *reading.warnings)})
+    planned = (without_values(warning, step.masks) for warning in step.warnings)
+    return reading.model_copy(update={"warnings": (*planned, *reading.warnings)})
 
 
 async def transformed(step: Step, read: Read, take: Take) -> Reading:

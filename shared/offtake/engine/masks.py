@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from offtake.engine.choice import is_in
 from offtake.engine.discretion import without_members, without_values
-from offtake.model.errors import InvalidInput, UnknownKey
+from offtake.model.errors import InvalidInput, ReadFailed, UnknownKey
 from offtake.model.failure import Failure, FailureType
 from offtake.model.masks import FieldRules, Mask, MaskKey, beneath, dotted
 from offtake.model.names import EVERY, schema_asked, suggest
@@ -215,6 +215,14 @@ def with_key(step: Step, text: str | None, tenant: str, *, always: bool) -> Step
             fix="Give every process the same OFFTAKE_MASK_KEY.",
         )
     return step.model_copy(update={"mask_key": key, "mask_key_id": key.id})
+
+
+def not_met(label: str, field: str, known: Iterable[str]) -> ReadFailed:
+    return ReadFailed(
+        f"No row that was read of {label} has the field {field!r}, which is to be masked."
+        + suggest(field, known),
+        fix="Correct its name in the masks, or read rows that have it.",
+    )
 
 
 def needs_sample(bound: Mapping[str, FieldRules] | None, own: Iterable[str] = ()) -> bool:

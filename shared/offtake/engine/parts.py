@@ -4,7 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from offtake.engine.discretion import discreetly
 from offtake.engine.job import Receipt
+from offtake.engine.masks import not_met
 from offtake.engine.ports import Connector, LaneConnector, SplitConnector
 from offtake.engine.shape import over_limit
 from offtake.model.consistency import SnapshotLost
@@ -28,7 +30,8 @@ async def cut(
     warnings = step.warnings
     can_hold = step.consistency == "part" or isinstance(connector, LaneConnector)
     if isinstance(connector, SplitConnector) and can_hold and not step.query and parts != 1:
-        found = await connector.split(step, parts)
+        with discreetly(step.masks, anyway=step.discreet):
+            found = await connector.split(step, parts)
     steps = [_part(step, number, each) for number, each in enumerate(found)]
     if len(steps) > 1 and step.encoding.is_typed and (names := await open_fields(steps[0])):
         listed = ", ".join(map(repr, names[:_NAMED_FIELDS])) + ", …" * (len(names) > _NAMED_FIELDS)
@@ -85,6 +88,10 @@ def agreed(receipts: Sequence[Receipt[Reading]]) -> Iterator[Receipt[Reading]]:
         if any(each.stored.consistency != "part" and not each.reading.shared for each in parts):
             raise SnapshotLost(f"The parts of {label} were not read under one snapshot.")
         fields, warnings = _fields(parts), _warnings(parts)
+        met = {pair for each in parts for pair in each.reading.masks_met.items()}
+        for field, _ in sorted(met):
+            if (field, True) not in met:
+                raise not_met(label, field, (each.name for each in fields))
         for each in parts:
             reading = each.reading.model_copy(update={"warnings": warnings})
             stored = each.stored.model_copy(update={"fields": fields})

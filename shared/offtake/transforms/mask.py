@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from offtake.engine.batch import Batch, Lines, Read, Take
 from offtake.engine.discretion import discreetly, noted
+from offtake.engine.masks import not_met
 from offtake.engine.workers import in_order
 from offtake.formats.arrow.columns import Columns, Vector
 from offtake.formats.arrow.nested import Members, readable_json, records_of
@@ -18,7 +19,6 @@ from offtake.formats.arrow.text import NULL, Array, cells_of, unquoted
 from offtake.model.errors import ReadFailed
 from offtake.model.manifest import Column, Reading
 from offtake.model.masks import KeepLast, Mask, beneath, masked_table, rules_of
-from offtake.model.names import suggest
 from offtake.model.plan import Step
 
 _BLOCK_BYTES = 64  # of SHA-256
@@ -30,7 +30,7 @@ _elements = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
 async def masked(step: Step, read: Read, take: Take) -> Reading:
-    """Fails, once all is read, if a mask's field was in none of the rows."""
+    """Fails at the end if a mask's field was in none of the rows. Parts are judged together."""
     maskers = [_Masker(step, mask) for mask in step.masks if mask.comes_with(step.fields)]
     masks = [each.mask for each in maskers]
 
@@ -51,12 +51,18 @@ async def masked(step: Step, read: Read, take: Take) -> Reading:
     with discreetly(step.masks):
         async with in_order(mask_all, take) as put:
             reading = noted(step, await read(put))
-    for at, masker in enumerate(maskers):
+    met = {
+        masker.mask.field: masker.met
+        for at, masker in enumerate(maskers)
         # An earlier mask on the same field, or on an object that holds it, left nothing to find.
-        if all(beneath(each.field, masker.mask.field) is None for each in masks[:at]):
-            masker.check([column.name for column in reading.fields])
-    fields = [*_columns(reading.fields, masks)]
-    return reading.model_copy(update={"fields": tuple(fields), "masks": rules_of(masks) or None})
+        if masker.met is not None
+        and all(beneath(each.field, masker.mask.field) is None for each in masks[:at])
+    }
+    for field in met if not step.bounds else ():
+        if not met[field]:
+            raise not_met(step.label, field, (each.name for each in reading.fields))
+    told = {"fields": tuple(_columns(reading.fields, masks)), "masks": rules_of(masks) or None}
+    return reading.model_copy(update=told | {"masks_met": met if step.bounds else {}})
 
 
 def _columns(columns: Sequence[Column], masks: Sequence[Mask]) -> Sequence[Column]:
@@ -86,24 +92,20 @@ class _Masker:
         # Whether some row had the field, and whether some had other things in its place.
         self._found = self._missed = False
 
-    def check(self, known: Sequence[str]) -> None:
-        if self._missed and not (self._found or self.mask.optional):
-            raise self._absent(known)
-
-    def _absent(self, known: Sequence[str]) -> ReadFailed:
-        return ReadFailed(
-            f"No row that was read of {self._label} has the field {self.mask.field!r}, which is in"
-            f" {'the masks of its connection' if self.mask.bound else 'masks'}."
-            f"{suggest(self.mask.field, known)}",
-            fix="Correct the name, or read rows that have it. Its values may be in another field.",
-        )
+    @property
+    def met(self) -> bool | None:
+        """None if no row could have hidden the field under another name."""
+        if self._found or self.mask.optional:
+            return True
+        return False if self._missed else None
 
     def mask_columns(self, vectors: dict[str, Vector], batch: Columns) -> None:
         paths = {name: beneath(name, self.mask.field) for name in vectors}
         if batch.rows and all(path is None for path in paths.values()):
             self._missed = True
-            if not batch.table.sampled:  # so no later row has it, and a stream must not go on
-                self.check([*vectors])
+            # No later row has it either, and whoever reads a stream must not get these.
+            if not (batch.table.sampled or self.mask.optional):
+                raise not_met(self._label, self.mask.field, vectors)
         for name, path in paths.items():
             vector = vectors[name]
             if path == "":

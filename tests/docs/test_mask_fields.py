@@ -1,0 +1,25 @@
+import json
+
+from tests.cli.commandline import make_shop
+from tests.docs.manual import DOCS, blocks, shell
+
+
+def rows(file):
+    return [json.loads(line) for line in file.read_bytes().splitlines()]
+
+
+def test_the_steps_mask_a_job_and_a_sync(tmp_path):
+    page = DOCS / "how-to/mask-fields.md"
+    make_shop(tmp_path)
+    (tmp_path / "sources").mkdir()
+    for text in blocks(page, "yaml"):
+        (tmp_path / text.splitlines()[0].removeprefix("# ")).write_text(text, encoding="utf-8")
+    said = shell("".join([*blocks(page, "sh"), *blocks(DOCS / "masks.md", "sh")]), tmp_path)
+
+    assert rows(tmp_path / "out/shop/customers.ndjson")[1] == {"id": 2, "name": said.split()[-1]}
+    [customers], [orders] = (
+        [*map(rows, tmp_path.glob(f"lake/bronze/shop/{table}/*/rows.ndjson"))]
+        for table in ("customers", "orders")
+    )
+    assert customers[1] == {"id": orders[1]["customer_id"], "name": "*****Wei", "country": None}
+    assert len(customers[1]["id"]) == 64
