@@ -29,7 +29,7 @@ def audit_service(wiring: Wiring, host: str, port: int | None) -> Service:
     with needs_extra("audit"):
         from offtake_audit.service import Folder
 
-    folder = Folder(wiring.kafka, wiring.keys())
+    folder = Folder(wiring.kafka, wiring.keys(), wiring.home.path("audit"))
     if port is None:
         return folder
 

@@ -15,7 +15,9 @@ from aiokafka import AIOKafkaProducer
 from offtake.bus.kafka import open_kafka_bus
 from offtake.bus.kafka_admin import apply_topics
 from offtake.bus.port import Outgoing, Topic
+from offtake.keys import Keyring, generate_key
 from offtake.model.errors import InvalidInput, MissingExtra
+from offtake.model.event import ConnectionChanged
 from offtake.web.jwt import Key, TokenClaims
 from offtake_cli.audit_role import audit_service
 from tests.bus.helpers import admin_of, settings_for
@@ -154,7 +156,35 @@ async def test_the_tables_are_right_after_repeats_forgeries_and_restarts(kafka, 
     async with admin_of(kafka) as admin:
         topics = [name for name in await admin.list_topics() if name.startswith(settings.prefix)]
     assert len(topics) == len(Topic)
-    assert not (tmp_path / ".offtake").exists()
+    assert {path.name for path in (tmp_path / ".offtake").iterdir()} == {".gitignore", "audit"}
+
+
+async def test_it_goes_on_from_its_own_tables_unless_the_keys_or_the_topic_differ(kafka, tmp_path):
+    settings, other, late_key = settings_for(kafka), settings_for(kafka), generate_key(2)
+    acme = {"tenant": "acme", "at": MONDAY}
+    change = ConnectionChanged(config_name="shop", action="create")
+    first = [*story(change, **acme), *story(accepted("shop"), read("shop", 3), **acme)]
+    unknown = story(accepted("crm"), keys=Keyring.parse(late_key), **acme)
+    shop = ("2026-03-02", "shop", 1, 3, 30, 0)
+    for each, events in ((settings, first + unknown), (other, story(accepted("hr"), **acme) * 9)):
+        await apply_topics(each)
+        async with open_kafka_bus(each) as bus:
+            await bus.publish([replace(event, key=b"one partition") for event in events])
+
+    async def usage(env):
+        async with serving(env, tmp_path) as service:
+            rows = await service.usage()
+            listed = [(await service.get(f"/v1/audit/{n}")).json()[n] for n in ("jobs", "changes")]
+            metrics = (await service.client.get("/metrics")).text
+            service.process.send_signal(signal.SIGTERM)
+            assert service.process.wait(60) == 0
+        return rows, [*map(len, listed)], 'verdict="repeated"' in metrics
+
+    env = environment(kafka, settings)
+    assert await usage(env) == await usage(env) == ([shop], [1, 1], False)
+    crm = ("2026-03-02", "crm", 1, 0, 0, 0)
+    assert await usage(env | {"OFFTAKE_KEYS": f"{KEY},{late_key}"}) == ([crm, shop], [2, 1], True)
+    assert (await usage(environment(kafka, other)))[0] == [("2026-03-02", "hr", 1, 0, 0, 0)]
 
 
 def test_missing_topics_stop_it_with_the_fix(kafka, tmp_path):

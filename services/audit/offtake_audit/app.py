@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 from datetime import date
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import FastAPI, Path, Query
 from starlette.responses import Response
@@ -13,18 +13,27 @@ from offtake.web.auth import Authenticate
 from offtake.web.replies import reply
 from offtake_audit.service import Folder
 
+Limit = Annotated[int, Query(ge=1, le=200)]
+
 
 def audit_app(folder: Folder, authenticate: Authenticate) -> FastAPI:
     app = api_app("Offtake audit", authenticate, {"tables": folder.check})
 
     @app.get("/v1/audit/jobs")
     async def list_timelines(
-        tenant: Tenant, limit: Annotated[int, Query(ge=1, le=200)] = 50, cursor: str | None = None
+        tenant: Tenant, limit: Limit = 50, cursor: str | None = None
     ) -> Response:
         """The tenant's jobs, without their events."""
         found = folder.tables().timelines(tenant, cursor, limit + 1)
-        more = {"nextCursor": found[limit - 1].job_id} if len(found) > limit else {}
-        return reply({"jobs": [timeline.summary() for timeline in found[:limit]], **more})
+        return _page("jobs", [timeline.summary() for timeline in found], limit)
+
+    @app.get("/v1/audit/changes")
+    async def list_changes(
+        tenant: Tenant, limit: Limit = 50, cursor: str | None = None
+    ) -> Response:
+        """Who changed the tenant's connections and sources."""
+        found = folder.tables().timelines(tenant, cursor, limit + 1, changes=True)
+        return _page("changes", [timeline.document() for timeline in found], limit)
 
     @app.get("/v1/audit/jobs/{id}")
     async def get_timeline(tenant: Tenant, job_id: Annotated[str, Path(alias="id")]) -> Response:
@@ -39,9 +48,13 @@ def audit_app(folder: Folder, authenticate: Authenticate) -> FastAPI:
         """Jobs, rows, bytes and failures of each UTC day and connection. Both ends count."""
         rows = [
             {"day": day, "configName": name, **asdict(usage)}
-            for (day, name), usage in sorted(folder.tables().usage(tenant).items())
-            if since <= day <= until
+            for day, name, usage in folder.tables().usage(tenant, since, until)
         ]
         return reply({"usage": rows})
 
     return app
+
+
+def _page(name: str, found: list[dict[str, Any]], limit: int) -> Response:
+    more = {"nextCursor": found[limit - 1]["jobId"]} if len(found) > limit else {}
+    return reply({name: found[:limit], **more})

@@ -7,6 +7,9 @@ from datetime import date
 from offtake.history.timeline import Entry, Timeline
 from offtake.model.event import JobAccepted, JobFailed, TaskCompleted
 
+# The events whose count depends on another of their job.
+COUNTED = (JobAccepted.type, JobFailed.type)
+
 
 @dataclass(frozen=True, slots=True)
 class Usage:
@@ -15,14 +18,6 @@ class Usage:
     bytes: int = 0
     failures: int = 0
 
-    def __add__(self, other: "Usage") -> "Usage":
-        return Usage(
-            self.jobs + other.jobs,
-            self.rows + other.rows,
-            self.bytes + other.bytes,
-            self.failures + other.failures,
-        )
-
 
 def added_by(entry: Entry, timeline: Timeline) -> Iterator[tuple[date, str, Usage]]:
     """What an authentic event, just folded in as new, adds to each UTC day and connection."""
@@ -30,7 +25,7 @@ def added_by(entry: Entry, timeline: Timeline) -> Iterator[tuple[date, str, Usag
         data = entry.data
         read = Usage(rows=data["rowCount"], bytes=data["sizeBytes"])
         yield entry.time.date(), data["configName"], read
-    elif entry.type in (JobAccepted.type, JobFailed.type):
+    elif entry.type in COUNTED:
         # Only the first event names the connections, so a failure counts once both have come.
         accepted, failed = timeline.of_type(JobAccepted.type), timeline.of_type(JobFailed.type)
         for name in {table["configName"] for each in accepted for table in each.data["tables"]}:
