@@ -87,6 +87,11 @@ services:
     <<: *role
     command: [offtake, serve, audit, --host, 0.0.0.0, --port, "8420"]
     ports: ["127.0.0.1:8421:8420"]
+    volumes:
+      - service-secrets:/secrets/service:ro
+      - catalog-secret:/secrets/catalog:ro
+      - store-secret:/secrets/store:ro
+      - audit:/data
 
   secrets:
     <<: *image
@@ -258,6 +263,7 @@ volumes:
   catalog:
   store:
   files:
+  audit:
   service-secrets:
   catalog-secret:
   store-secret:

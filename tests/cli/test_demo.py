@@ -2,6 +2,11 @@ import json
 import os
 import subprocess
 import sys
+from decimal import Decimal
+
+import pyarrow.parquet
+
+from tests.cli.commandline import offtake
 
 
 def test_the_demo_ignores_any_deployment_and_ends_with_a_verified_folder(tmp_path):
@@ -22,4 +27,7 @@ def test_the_demo_ignores_any_deployment_and_ends_with_a_verified_folder(tmp_pat
     assert json.loads((out / "manifest.json").read_text())["digest"] in shown.stdout
     assert shown.stdout.index("job.accepted") < shown.stdout.index("job.completed")
     assert shown.stderr == ""
-    assert (out / "shop/orders.ndjson").read_text().startswith('{"id":9007199254740993,')
+    first = pyarrow.parquet.read_table(out / "shop/orders.parquet").to_pylist()[0]
+    assert (first["id"], first["amount"]) == (9007199254740993, Decimal("0.37"))
+    assert "amount decimal" in shown.stdout
+    offtake("verify", out, "--key", out / "demo.pub.pem")

@@ -160,6 +160,15 @@ def test_old_and_new_events_replay_and_audit_cleanly(service):
     assert audit["results"] >= sum(job["status"] == "completed" for job in jobs)
 
 
+@on_kafka
+def test_old_events_audit_with_public_keys_once_vouched_for(service, tmp_path):
+    build, key = service.world.build, tmp_path / "service.pub.pem"
+    key.write_text(build.json("keys", "public")["pem"])
+    vouched = build.json("keys", "vouch")
+    assert vouched["manifests"] > 0 == vouched["passedOver"]
+    assert build.json("audit", "--key", key)["results"] >= vouched["manifests"]
+
+
 def test_old_secrets_move_to_a_new_key(service):
     service.world.build.run("keys", "rotate")
     assert service.caller.call("POST", "/connections/shop/test")["status"] == "ok"

@@ -22,7 +22,7 @@ def demo(
     from tempfile import TemporaryDirectory
 
     from offtake_cli import destination
-    from offtake_cli.demo.tour import tour
+    from offtake_cli.demo.tour import PUBLIC_KEY, tour
     from offtake_cli.events import event_line
     from offtake_cli.logs import configure_logs
 
@@ -40,8 +40,17 @@ def demo(
         return
     say("", "The sink stored the result encrypted and signed. Here it is, decrypted:", "")
     destination.list_objects(manifest, str(out))
-    say(f"Verified {destination.totals(manifest)}.", f"Digest {manifest.digest}", "")
+    say("", "The files are Parquet, with the source's types:", "")
+    for entry in manifest.objects:
+        types = (f"{each.name} {each.kind}" for each in entry.types or ())
+        say(f"  {entry.table}: {', '.join(types)}")
     say(
-        f"Check it yourself:  cd {out} && sha256sum -c SHA256SUMS",
+        "",
+        f"Verified {destination.totals(manifest)}, and the service's Ed25519 signature.",
+        f"Digest {manifest.digest}",
+        "",
+    )
+    say(
+        f"Check it yourself:  offtake verify {out} --key {out / PUBLIC_KEY}",
         "Try your own data:  offtake run --from postgresql://user@host/database --table NAME",
     )

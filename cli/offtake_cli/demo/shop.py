@@ -13,7 +13,7 @@ INSERT INTO customers VALUES
     (3, '山川書店', '京都', x'');
 
 CREATE TABLE orders (
-    id INTEGER PRIMARY KEY, customer_id INTEGER, status TEXT, amount REAL,
+    id INTEGER PRIMARY KEY, customer_id INTEGER, status TEXT, amount DECIMAL(10,2),
     placed_at TIMESTAMP, note TEXT
 );
 WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 20000)
@@ -41,6 +41,7 @@ JOB = {
             }
         },
     },
+    "format": "parquet",
     "ordered": True,
 }
 

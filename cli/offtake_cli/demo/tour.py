@@ -14,14 +14,18 @@ from offtake.model.limits import Limits
 from offtake.model.manifest import Manifest
 from offtake.pipeline.events import parse_event
 from offtake.pipeline.runtime import running
+from offtake.store.opening import local_folder
 from offtake_cli.demo import shop
 from offtake_cli.settings import Settings
 from offtake_cli.wiring import Wiring
 from offtake_cli.workers import workers
 from offtake_intake.jobs import JobDesk
 
+PUBLIC_KEY = "demo.pub.pem"
+
 
 async def tour(scratch: Path, out: Path, on_event: Callable[[Event], None]) -> Manifest:
+    out = local_folder(str(out))
     database = scratch / "shop.db"
     shop.make_database(database)
     # Built without the environment, so that the demo never touches a real deployment.
@@ -39,7 +43,8 @@ async def tour(scratch: Path, out: Path, on_event: Callable[[Event], None]) -> M
         await _follow(outcomes, on_event)
         result, manifest = await jobs.result(DEFAULT_TENANT, job.job_id)
         await result.copy_to(FolderSink(out), manifest)
-    return await verify(out)
+        (out / PUBLIC_KEY).write_text(platform.keys.public(DEFAULT_TENANT).pem())
+    return await verify(out, key=out / PUBLIC_KEY)
 
 
 async def _follow(outcomes: Subscription, on_event: Callable[[Event], None]) -> None:

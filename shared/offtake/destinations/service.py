@@ -85,10 +85,10 @@ class StoredResult:
         return Seal(self.keys, self.key_version, self.tenant, self.job_id, path)
 
 
-async def sign_landed(lake: Store, keys: Keyring, tenant: str, key: str) -> str:
-    """A plain sync's manifest holds no HMAC, so its job's outcome keeps one for it."""
+async def sign_landed(lake: Store, keys: Keyring, tenant: str, key: str) -> tuple[str, str]:
+    """Its HMAC and its SHA-256. A plain sync's manifest has no HMAC, so its job keeps one."""
     file = await load_manifest(lake.read, key, Manifest, in_part=True)
-    return file.hmac(keys, keys.current, tenant)
+    return file.manifest.hmac or file.hmac(keys, keys.current, tenant), file.sha256
 
 
 async def open_landed(

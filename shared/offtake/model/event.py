@@ -177,7 +177,7 @@ class JobCompleted(ResultRef, Payload):
         manifest: Manifest,
         path: str,
         hmac: str,
-        sha256: str | None = None,
+        sha256: str,
         source: str | None = None,
     ) -> Self:
         return cls(

@@ -33,7 +33,8 @@ STAGING = "staging:"
 
 
 def lake_of(platform: Platform, tenant: str) -> Lake:
-    return Lake(platform.land(tenant), platform.keys)
+    keys = platform.keys
+    return Lake(platform.land(tenant), keys, keys.signing_key(keys.current, tenant))
 
 
 async def engine_for(platform: Platform, tenant: str, source: DeclaredSource) -> Core:
@@ -130,8 +131,8 @@ class SyncKind:
         sync.prepared = prepared
         manifest = await sync.commit(receipts_of(tasks, Produced))
         key = lake.of(target).manifest_key(target.number)
-        hmac = manifest.hmac or await sign_landed(lake.store, keys, self._tenant, key)
-        outcome = JobCompleted.of(manifest, key, hmac, source=target.source)
+        hmac, sha256 = await sign_landed(lake.store, keys, self._tenant, key)
+        outcome = JobCompleted.of(manifest, key, hmac, sha256, source=target.source)
         return Committed(outcome, [_staging(target)], manifest.drift)
 
     async def _connected(self, request: SyncRequest) -> Sync:
