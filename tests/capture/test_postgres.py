@@ -235,6 +235,7 @@ def test_the_prerequisites_are_enough_for_a_login_with_no_rights_and_fail_no_wri
     for name in ("keyless", "deferred", "unlogged", "nothing", "parent", "child", "p", "q", "t"):
         alone.execute(f"""INSERT INTO {name} (id) VALUES (16), (17);
             UPDATE {name} SET id = 18 WHERE id = 17; DELETE FROM {name} WHERE id = 18""")
+    alone.execute("UPDATE child SET id = 19")
     alone.sync()
     assert alone.changes("p") == alone.changes("t") == ([16], [17, 18])
     alone.assert_equal()
