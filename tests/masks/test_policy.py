@@ -225,3 +225,12 @@ async def test_a_stored_connection_keeps_its_masks_until_they_are_removed_by_nam
         assert (await service.sync())["error"]["code"] == "drifted"
         assert (await service.sync(acceptDrift=True))["status"] == "completed"
         assert [row["at"] for row in service.landed()[2:]] == [10, 20]
+
+
+async def test_a_masked_job_is_no_repeat_of_one_with_other_masks(tmp_path):
+    async with in_background(open_service(tmp_path)) as service:
+        ids = set()
+        for masks in ({}, {"at": "hash"}, {"at": {"keepLast": 1}}, {"at": {"keepLast": 2}}):
+            data = {"mappedFields": {"db": {"t": ["*"]}}, "masks": {"db": {"t": masks}}}
+            ids.add(await service.pipeline.submit({"dataRequest": data}))
+        assert len(ids) == 4

@@ -173,6 +173,7 @@ def test_a_token_is_the_same_in_every_format(shop):
         ("--table people --mask note.pin=drop", KEY, "not a document"),
         ("--table people --mask email=hsah", KEY, "Did you mean 'hash'?"),
         ("--table people --mask email=keepLast:0", KEY, "keepLast with 1 to"),
+        ("--table tags --mask name=drop", KEY, "drop every field"),
         ("--table people --mask email", KEY, "FIELD=RULE"),
         ("--table people --mask email=drop --mask email=hash", KEY, "once for each field"),
         ("--table people --mask email=hash --type email=BIGINT", KEY, "takes no type"),

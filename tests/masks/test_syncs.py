@@ -135,3 +135,15 @@ def test_a_connections_masked_watermark_works_and_cannot_be_set(project, api):
 def test_a_sources_preview_is_masked(shop):
     declare(shop, {"email": {"keepLast": 4}})
     assert "***********.com" in offtake("preview", shop.folder).stdout
+
+
+def test_a_lifted_mask_is_accepted_once_though_one_model_leaves_its_field_out(shop):
+    (shop.folder / "ingest").mkdir()
+    for name, field in (("a", "email"), ("b", "id")):
+        (shop.folder / f"ingest/{name}.sql").write_text(f"SELECT {field} FROM shop.t")
+    declare(shop, {"email": "hash"})
+    shop.sync()
+    declare(shop, {})
+    shop.sync(status=1)
+    shop.sync("--accept-drift")
+    assert shop.new() == []

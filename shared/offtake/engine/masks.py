@@ -1,5 +1,6 @@
 """Which masks each table has, from its connection's and from those of the job or source."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
@@ -61,6 +62,12 @@ class MaskPolicy:
             default_namespace=schema.default_namespace,
             fold_upper=schema.fold_upper,
         )
+        self._by_path = {(each.namespace, each.relation): each for each in schema.tables}
+        self._partitions = {each.name for each in coverage.partitions}
+        self._descendants = defaultdict[str, list[str]](list)
+        for child, above in coverage.ancestors.items():
+            for each in above:
+                self._descendants[each].append(child)
         self._of_queries = {name: _masks(own.get(name, {}), bound=False) for name in queries}
         self._by_table: dict[str, list[_Entry]] = {}
         self._shared: list[tuple[str, Mask]] = []
@@ -101,10 +108,9 @@ class MaskPolicy:
     def _sharing_rows(self, name: str) -> dict[str, bool]:
         """It and the tables that hold any of its rows, and whether each has all its fields."""
         coverage = self._schema.coverage
-        below = [name, *(it for it, above in coverage.ancestors.items() if name in above)]
+        below = [name, *self._descendants[name]]
         above = (each for it in below for each in coverage.ancestors.get(it, ()))
-        is_partition = any(each.name == name for each in coverage.partitions)
-        return dict.fromkeys(above, is_partition) | dict.fromkeys(below, True)
+        return dict.fromkeys(above, name in self._partitions) | dict.fromkeys(below, True)
 
     def _within(self, wanted: str, tables: Iterable[Table]) -> list[Table]:
         return [it for it in tables if wanted == EVERY or is_in(it, wanted, self._schema)]
@@ -155,7 +161,8 @@ class MaskPolicy:
             entries = [_Entry(mask, required=True) for mask in self._of_queries[spelling]]
             entries += (_Entry(m, required=False) for of, m in self._shared if of == EVERY)
         else:
-            table = self._schema.table(table.name) or table  # a sync's own come with no sample
+            # A sync's own tables come with no sample.
+            table = self._by_path.get((table.namespace, table.relation), table)
             entries = self._entries(table)
         found: dict[tuple[str, object], Mask] = {}
         failures = []
@@ -177,6 +184,11 @@ class MaskPolicy:
         masks = [*found.values()]
         if without_values(table.name, masks) != table.name:
             return masks, [self._failure("invalid_mask", None, None, _NAMED_BY_VALUE)]
+        dropped = [mask.names for mask in masks if mask.rule == "drop"]
+        listed = uses.selected or [each.name for each in table.fields if not table.sampled]
+        if listed and all(any(names(name) for names in dropped) for name in listed):
+            detail = "The masks drop every field that is read."
+            failures.append(self._failure("invalid_mask", spelling, None, detail))
         failures += (
             self._failure(kind, spelling, field, detail)
             for mask in masks

@@ -73,7 +73,9 @@ async def examine(
                 queries[key] = await schemas.describe(tenant, stored.connection, key, sql)
             except InvalidQuery as error:
                 refused[key] = error
-        bound, masks = stored.connection.masks, data.masks.get(name, {})
+        # Where only queries are asked for, the connection's masks have refused them all.
+        bound = stored.connection.masks if name in data.mapped_fields else None
+        masks = data.masks.get(name, {})
         if name not in data.mapped_fields and not any(each.unknown for each in refused.values()):
             schema: Schema = Schema(tables=())
         else:

@@ -110,6 +110,8 @@ def hash_request(tenant: str, request: JobRequest) -> str:
         canonical.append(request.consistency)
     if request.parts:
         canonical.append({"parts": request.parts})
+    if data.masks:
+        canonical.append(data.model_dump(include={"masks"}))
     return hashlib.sha256(json.canonical(canonical)).hexdigest()
 
 

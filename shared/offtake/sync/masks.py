@@ -1,8 +1,10 @@
 """What masks mean to a sync: its state is covered, and no field lands more openly unasked."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
@@ -88,29 +90,23 @@ class MaskLedger:
 
     def __init__(self, folders: Mapping[str, TableFolder]) -> None:
         self._last = {name: folder.masks for name, folder in folders.items() if folder.masks}
-        self._next = {name: {t: dict(r) for t, r in it.items()} for name, it in self._last.items()}
+        # By the outputs of this sync: each input, and the masks that it is held to.
+        self._met: dict[str, list[tuple[Input, dict[str, str]]]] = {}
         self.hazards: list[Hazard] = []
 
-    def meet(self, output: str, inputs: Sequence[Input], new_queries: Iterable[str]) -> None:
-        own, names = self._last.get(output, {}), {each.state.table for each in inputs}
+    def meet(self, output: str, inputs: Sequence[Input], new_queries: Collection[str]) -> None:
+        names = {each.state.table for each in inputs}
         # A table that takes over a folder takes over its masks.
-        replaced = [rules for name, rules in own.items() if name not in names]
-        record: _Record = {}
+        replaced = [it for name, it in self._last.get(output, {}).items() if name not in names]
         for table in inputs:
             name = table.state.table
             earlier = [*replaced, *(each[name] for each in self._last.values() if name in each)]
-            # A field that does not land now is still remembered.
-            kept = {f: r for rules in earlier for f, r in rules.items() if not _lands(table, f)}
+            held_to = {field: rule for rules in earlier for field, rule in rules.items()}
+            self._met.setdefault(output, []).append((table, held_to))
             if name in new_queries:  # only the source knows which tables it reads
                 earlier = [rules for each in self._last.values() for rules in each.values()]
             for rules in earlier:
                 self._compare(table, rules)
-            for other in self._next.values():
-                other.pop(name, None)
-            record[name] = kept | table.state.masks
-        self._next[output] = self._next.get(output, {}) | record
-        for name in own.keys() - names:
-            self._next[output].pop(name, None)
 
     def _compare(self, table: Input, rules: Mapping[str, str]) -> None:
         for was in masks_of(rules):
@@ -127,9 +123,24 @@ class MaskLedger:
                 self.hazards.append(Hazard(drift, advice))
 
     def recorded(self, folders: Mapping[str, TableFolder]) -> dict[str, TableFolder]:
+        """Once this sync has landed. A field that it leaves out keeps the mask that it last had."""
+        readers = defaultdict(list)
+        for table, _ in chain.from_iterable(self._met.values()):
+            readers[table.state.table].append(table)
+
+        def rules(table: Input, held_to: Mapping[str, str]) -> dict[str, str]:
+            alike = readers[table.state.table]
+            left_out = (f for f in held_to if not any(_lands(each, f) for each in alike))
+            return table.state.masks | {field: held_to[field] for field in left_out}
+
+        def of(output: str) -> _Record:
+            if output in self._met:
+                return {each[0].state.table: rules(*each) for each in self._met[output]}
+            return {t: it for t, it in self._last.get(output, {}).items() if t not in readers}
+
         return {
-            name: replace(folder, masks={t: r for t, r in self._next.get(name, {}).items() if r})
-            for name, folder in folders.items()
+            output: replace(folder, masks={name: it for name, it in of(output).items() if it})
+            for output, folder in folders.items()
         }
 
 
