@@ -156,6 +156,7 @@ class Engine(Core):
         out: Location,
         full: bool = False,
         accept_drift: bool = False,
+        compare: bool = False,
         tables: Sequence[str] = (),
         secrets: Mapping[str, str] | None = None,
         keys: "Keyring | None" = None,
@@ -171,6 +172,7 @@ class Engine(Core):
         options = {
             "full": full,
             "accept_drift": accept_drift,
+            "compare": compare,
             "tables": tables,
             "sign": sign,
             "watch": watching(on_progress),

@@ -118,7 +118,7 @@ def read(
     table: Annotated[str, typer.Option(metavar="NAME", help="The table, as it landed.")],
     name: source_state.Name = None,
 ) -> None:
-    """Print a table's landed rows, oldest first. Each file is checked and unsealed."""
+    """Print a table's landed rows, oldest first, or its mirror. Files are checked and unsealed."""
     run_async(_read, path, out, table, name)
 
 
@@ -141,6 +141,11 @@ async def _read(path: str, out: str, table: str, name: str | None) -> None:
                 fix=f"Choose from {', '.join(known)}." if known else "Check --out.",
             )
         numbers = range(last.folder(table).since, last.number + 1)
-        async with aclosing(landed_blocks(landing, table, numbers)) as blocks:
+        lines = landed_blocks(landing, table, numbers)
+        if mirror := last.folder(table).mirror:
+            from offtake.sync.mirror.lines import mirror_lines
+
+            lines = mirror_lines(landing, mirror)
+        async with aclosing(lines) as blocks:
             async for data in blocks:
                 output.write(data)

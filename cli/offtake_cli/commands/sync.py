@@ -1,5 +1,6 @@
 """`offtake sync`: declared sources into bronze, in this process."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -30,6 +31,14 @@ def sync(
     name: source_state.Name = None,
     full: options.Full = False,
     accept_drift: options.AcceptDrift = False,
+    compare: Annotated[
+        bool,
+        typer.Option(
+            "--compare",
+            help="Compare each mirror with all its source's rows. If they differ, repair it,"
+            " and exit 1.",
+        ),
+    ] = False,
     follow: Annotated[
         bool,
         typer.Option("--follow", help="With change capture: keep syncing changes until stopped."),
@@ -46,18 +55,21 @@ def sync(
     from offtake.model.report import ErrorInfo
 
     if follow:
-        if full or tables:
-            raise InvalidInput("--follow takes neither --full nor --table.", fix="Run that first.")
+        if full or tables or compare:
+            raise InvalidInput(
+                "--follow takes none of --full, --table and --compare.", fix="Run that first."
+            )
         raise [*run_async(_follow, path, out, name, accept_drift, sign, as_json).values()][-1]
     manifests, errors = run_async(
-        _sync, path, out, name, tables or [], full, accept_drift, sign, as_json
+        _sync, path, out, name, tables or [], full, accept_drift, compare, sign, as_json
     )
+    differed = any(manifest.differed for manifest in manifests)
     if len(manifests) + len(errors) == 1:
         for error in errors.values():
             raise error
         if as_json:
             output.write(manifests[0].render())
-        return
+        raise typer.Exit(int(differed))
     for name, error in errors.items():
         details = [*map(str, getattr(error, "problems", ())), *filter(None, [error.fix])]
         output.note(f"Error in {name}: {error.message}", *(f"  {each}" for each in details))
@@ -74,6 +86,7 @@ def sync(
         # Exit 2 would say that nothing was done.
         worked = manifests or any(isinstance(error, Failed) for error in errors.values())
         raise typer.Exit(1 if worked else 2)
+    raise typer.Exit(int(differed))
 
 
 async def _sync(
@@ -83,6 +96,7 @@ async def _sync(
     tables: list[str],
     full: bool,
     accept_drift: bool,
+    compare: bool,
     sign: str | None,
     quiet: bool,
 ) -> "tuple[list[SyncManifest], dict[str, OfftakeError]]":
@@ -100,6 +114,7 @@ async def _sync(
             lake,
             full=full,
             accept_drift=accept_drift,
+            compare=compare,
             tables=tables,
             watch=live_progress,
         ):
@@ -147,16 +162,38 @@ def _notes(synced: "Synced") -> list[str]:
     if synced.unreleased:
         warnings.append(f"All has landed, but the source still keeps its log. {synced.unreleased}")
     drift = (f"Drift: {change}" for change in synced.manifest.drift)
-    return [*drift, *(f"Warning: {warning}" for warning in warnings)]
+    repairs = (
+        f"Repaired: the mirror of {name} had {found.missing:,} missing, {found.extra:,} extra and"
+        f" {found.different:,} different rows."
+        for name, found in synced.manifest.differed.items()
+    )
+    return [*drift, *repairs, *(f"Warning: {warning}" for warning in warnings)]
+
+
+def _mirrors(manifest: "SyncManifest", out: str) -> Iterator[tuple[str, str, str]]:
+    """Each one's folder, its rows, and what the sync did to it."""
+    written = {entry.table: entry.row_count for entry in manifest.objects}
+    for name, extent in (manifest.extents or {}).items():
+        if mirror := manifest.folder(name).mirror:
+            done = f"{written.get(name, 0):,} new or changed, {extent.removed or 0:,} gone"
+            if extent.whole:
+                done = f"copied whole, as {extent.reason}"
+            elif extent.compared:
+                done += "; equal to the source"
+            folder = mirror.snapshot.manifests[0].path.rpartition("/manifests/")[0]
+            yield f"{out.rstrip('/')}/{folder}", output.count(mirror.row_count, "row"), done
 
 
 def _show(manifest: "SyncManifest", out: str, tables: int, seconds: float) -> None:
     from offtake_cli.destination import list_objects
 
-    if manifest.objects:
+    if mirrors := [*_mirrors(manifest, out)]:
+        output.line(*output.columns(mirrors, right=(1,)))
+    elif manifest.objects:
         list_objects(manifest, out)
     rows = output.count(manifest.row_count, "new row")
-    if gone := sum(each.row_count for each in manifest.deletes or ()):
+    removed = sum(each.removed or 0 for each in (manifest.extents or {}).values())
+    if gone := removed + sum(each.row_count for each in manifest.deletes or ()):
         rows += f" and {gone:,} gone"
     output.line(f"{manifest.source}: {rows} in {output.count(tables, 'table')}, {seconds:.1f} s.")
     if manifest.log_held_bytes is not None:

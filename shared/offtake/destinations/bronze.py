@@ -1,6 +1,7 @@
 """Bronze: one source's place in a lake.
 
     <schema>/<table>/sync_id=<id>/{rows,deletes}.<format>
+    <schema>/<table>/{data,manifests,metadata}/       in place of those, for a mirror
     <schema>/_syncs/<source>/manifests/<number>.json{,.sig}
     <schema>/_syncs/<source>/work/<number>/published
     <schema>/_syncs/<source>/work/<number>/<sync id>/<attempt>{,.begun}
@@ -20,6 +21,7 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from uuid import UUID
 
+from offtake.destinations.iceberg.catalog import FolderCatalog, IcebergCatalog
 from offtake.destinations.log_files import LogFiles
 from offtake.destinations.owners import Owners
 from offtake.destinations.proof import Sign
@@ -35,7 +37,7 @@ from offtake.model.errors import (
     UnknownKey,
 )
 from offtake.model.ids import new_id
-from offtake.model.lake import ROWS, SEALED, SyncManifest
+from offtake.model.lake import MIRROR, ROWS, SEALED, SyncManifest
 from offtake.model.manifest import Blob
 from offtake.model.paths import SIGNED
 from offtake.sources.model import BOOKKEEPING, Land
@@ -91,13 +93,14 @@ class Lake:
 
 class Landing:
     def __init__(self, lake: Lake, tenant: str, source: str, land: Land) -> None:
-        self._store = lake.store
         self._keys = lake.keys
         self._sign = lake.sign
         self._tenant = tenant
         self._source = source
         self._land = land
         self._root = f"{land.folder}/{BOOKKEEPING}/{source}"
+        self.store = lake.store
+        self.catalog: IcebergCatalog = FolderCatalog(lake.store)
         self.owners = Owners(lake.store, source, land)
         self.log = LogFiles(lake.store, self._root, source)
 
@@ -113,7 +116,7 @@ class Landing:
 
     async def manifest(self, number: int) -> SyncManifest | None:
         try:
-            file = await load_manifest(self._store.read, self.manifest_key(number), SyncManifest)
+            file = await load_manifest(self.store.read, self.manifest_key(number), SyncManifest)
         except NotFound:
             return None
         if file.manifest.key_version is not None:
@@ -125,7 +128,7 @@ class Landing:
         number = max(await self._published(), default=0)
         last = await self.manifest(number) if number else None
         if last is None:
-            keys = await self._store.keys(f"{self._root}/manifests")
+            keys = await self.store.keys(f"{self._root}/manifests")
             names = (key.rpartition("/")[2].removesuffix(".json") for key in keys)
             number = max((int(name) for name in names if name.isdecimal()), default=0)
             last = await self.manifest(number) if number else None
@@ -146,8 +149,10 @@ class Landing:
     async def endings(self, table: str) -> set[str]:
         """Of the landed files in a table's folder, sealed or not."""
         folder = f"{self._land.folder}/{table}"
+        if await self.store.keys(f"{folder}/metadata"):
+            return {MIRROR}
         keys = (
-            key for key in await self._store.keys(folder) if key.startswith(f"{folder}/sync_id=")
+            key for key in await self.store.keys(folder) if key.startswith(f"{folder}/sync_id=")
         )
         names = {key.rpartition("/")[2].removesuffix(SEALED) for key in keys}
         return {name.removeprefix(ROWS) for name in names if name.startswith(f"{ROWS}.")}
@@ -159,7 +164,7 @@ class Landing:
             if any(f"/{BOOKKEEPING}/{self._source}/{each}/" in f"/{path}" for each in _OWN_FOLDERS):
                 return path
             by_id |= {part: path for part in path.split("/") if part.startswith("sync_id=")}
-        for key in await self._store.keys(self._land.folder) if by_id else ():
+        for key in await self.store.keys(self._land.folder) if by_id else ():
             table, _, rest = key.removeprefix(f"{self._land.folder}/").partition("/")
             found = by_id.get(rest.partition("/")[0])
             if found and await self.owners.of(table) in (None, self._source):
@@ -177,9 +182,9 @@ class Landing:
             data = manifest.render()
             if self._sign:
                 staged = staged_signature(self._root, manifest)
-                await write_all(self._store, staged, self._sign(data))
+                await write_all(self.store, staged, self._sign(data))
             with suppress(Conflict):
-                await write_all(self._store, key, data, exclusive=True)
+                await write_all(self.store, key, data, exclusive=True)
                 return manifest
         winner = await self.manifest(target.number)
         if winner is None and whole:
@@ -190,53 +195,64 @@ class Landing:
             raise Overtaken(self._source)
         return winner
 
-    async def publish(self, manifest: SyncManifest) -> None:
-        """Safe to repeat, and to run twice at once."""
+    async def publish(self, manifest: SyncManifest) -> list[str]:
+        """Safe to repeat, and to run twice at once.
+
+        Returns the folders of any mirrors that another program wrote to first. They stay so.
+        """
         if manifest.number in await self._published():
-            return
-        for entry in manifest.files:
+            return []
+        for entry in manifest.staged:
             try:
-                await self._store.move(entry.key or entry.path, entry.path)
+                await self.store.move(entry.key or entry.path, entry.path)
             except NotFound:
-                if entry.path not in await self._store.keys(entry.path.rpartition("/")[0]):
+                if entry.path not in await self.store.keys(entry.path.rpartition("/")[0]):
                     raise Corrupt(
                         f"The rows of {entry.path} were removed before they were published.",
                         fix=f"Delete {self.manifest_key(manifest.number)} and any other folder"
                         " of that sync_id, and sync again.",
                     ) from None
+        foreign = []
+        for output, mirror in manifest.mirrors.items():
+            if await self.catalog.publish(folder := f"{self._land.folder}/{output}", mirror):
+                for path in mirror.removed:
+                    await self.store.remove(path)
+            else:
+                foreign.append(folder)
         if manifest.signed:
             signature = self.manifest_key(manifest.number) + SIGNED
             with suppress(NotFound):  # it has moved already
-                await self._store.move(staged_signature(self._root, manifest), signature)
-        await write_all(self._store, f"{self._work(manifest.number)}/{_PUBLISHED}", b"")
+                await self.store.move(staged_signature(self._root, manifest), signature)
+        await write_all(self.store, f"{self._work(manifest.number)}/{_PUBLISHED}", b"")
+        return foreign
 
     async def sweep(self, manifest: SyncManifest) -> None:
         """After a publish, remove what no sync can use any more."""
         kept = {table.file.key for table in manifest.tables if table.file}
         kept.add(f"{self._work(manifest.number)}/{_PUBLISHED}")
-        keys = await self._store.keys(f"{self._root}/work")
+        keys = await self.store.keys(f"{self._root}/work")
         spent = [key for key in keys if self._number(key) <= manifest.number]
-        moved = {entry.key for entry in manifest.files}
-        await remove_staged(self._store, spent, kept=kept, finished=moved)
+        moved = {entry.key for entry in manifest.staged}
+        await remove_staged(self.store, spent, kept=kept, finished=moved)
 
     async def discard(self, target: SyncTarget) -> None:
         """Remove a sync's staging. Only for one that has not begun to commit, or was overtaken."""
-        keys = await self._store.keys(f"{self._work(target.number)}/{target.sync_id}")
-        await remove_staged(self._store, keys)
+        keys = await self.store.keys(f"{self._work(target.number)}/{target.sync_id}")
+        await remove_staged(self.store, keys)
 
     @asynccontextmanager
     async def stage(self, target: SyncTarget, path: str) -> AsyncIterator[ObjectWriter]:
         """An object under a key of its own. A sealed one opens only under the name `path`."""
         key = f"{self._work(target.number)}/{target.sync_id}/{secrets.token_hex(8)}"
-        await self._store.check_exclusive()  # the commit would refuse too, but after every row
-        await mark_begun(self._store, key)
+        await self.store.check_exclusive()  # the commit would refuse too, but after every row
+        await mark_begun(self.store, key)
         seal = self._seal(target.sync_id, target.key_version, path)
-        async with write_object(self._store, key, seal) as out:
+        async with write_object(self.store, key, seal) as out:
             yield out
 
     def read(self, blob: Blob, sync_id: str, key_version: int | None) -> AsyncGenerator[bytes]:
         """The plaintext, ending in Corrupt unless it has the blob's digest."""
-        return read_object(self._store, blob, self._seal(sync_id, key_version, blob.path))
+        return read_object(self.store, blob, self._seal(sync_id, key_version, blob.path))
 
     @asynccontextmanager
     async def racing(self, target: SyncTarget) -> AsyncIterator[None]:
@@ -254,7 +270,7 @@ class Landing:
     async def _chained(self, manifest: SyncManifest) -> SyncManifest:
         update: dict[str, object] = {"signed": True if self._sign else None}
         key, before = self.manifest_key(manifest.number), self.manifest_key(manifest.number - 1)
-        if manifest.number > 1 and (data := await read_record(self._store.read, before)):
+        if manifest.number > 1 and (data := await read_record(self.store.read, before)):
             update["previous"] = hashlib.sha256(data).hexdigest()
             if not self._sign and parse_manifest(data, before, SyncManifest).manifest.signed:
                 update["warnings"] = (*manifest.warnings, _UNSIGNED.format(key=key))
@@ -262,14 +278,14 @@ class Landing:
 
     async def _all_there(self, manifest: SyncManifest) -> bool:
         states = (table.file for table in manifest.tables if table.file)
-        new = [*manifest.files, *(file for file in states if file.sync_id == manifest.sync_id)]
+        new = [*manifest.staged, *(file for file in states if file.sync_id == manifest.sync_id)]
         keys = {blob.key or blob.path for blob in new}
         for folder in {key.rpartition("/")[0] for key in keys}:
-            keys -= set(await self._store.keys(folder))
+            keys -= set(await self.store.keys(folder))
         return not keys
 
     async def _published(self) -> list[int]:
-        keys = await self._store.keys(f"{self._root}/work")
+        keys = await self.store.keys(f"{self._root}/work")
         return [self._number(key) for key in keys if key.endswith(f"/{_PUBLISHED}")]
 
     def _number(self, key: str) -> int:

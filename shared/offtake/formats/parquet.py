@@ -12,15 +12,17 @@ from anyio import to_thread
 from offtake.engine.batch import Read
 from offtake.engine.read import Block, Emit
 from offtake.engine.workers import in_order
+from offtake.formats.arrow.iceberg import ICEBERG
 from offtake.formats.arrow.stream import record_batches
 from offtake.formats.arrow.types import LAKE, PARQUET
+from offtake.model.encoding import Compression
 from offtake.model.errors import InexactValue
 from offtake.model.limits import MIB
 from offtake.model.manifest import Reading
 from offtake.model.plan import Step
 
 # As Arrow holds them. Two groups are in memory: one is gathered while the other is written.
-_GROUP_BYTES = 16 * MIB
+GROUP_BYTES = 16 * MIB
 _GROUP_ROWS = 1_000_000
 _SAMPLE_ROWS = 10_000
 # Enough for the footer of half a million column chunks, or about a terabyte of twelve columns.
@@ -31,11 +33,11 @@ async def write(step: Step, read: Read, emit: Emit) -> Reading:
     file = _ParquetFile(step)
     group: list[Any] = []
     rows = size = 0
-    consumer = PARQUET if step.earlier_types is None else LAKE
+    consumer = ICEBERG if step.mirror else PARQUET if step.earlier_types is None else LAKE
 
     async def gather(batch: Any) -> None:
         nonlocal group, rows, size
-        if rows >= _GROUP_ROWS or size >= _GROUP_BYTES:
+        if rows >= _GROUP_ROWS or size >= GROUP_BYTES:
             await put(group)
             group, rows, size = [], 0, 0
         group.append(batch)
@@ -46,6 +48,18 @@ async def write(step: Step, read: Read, emit: Emit) -> Reading:
         await put(group)
     await emit(await to_thread.run_sync(file.end))
     return reading
+
+
+def parquet_writer(file: Any, first: Any, compression: Compression, *, mirrored: bool) -> Any:
+    """For tables like `first`. Iceberg says how to store decimals, and has its own schema."""
+    return pq.ParquetWriter(
+        file,
+        first.schema,
+        compression=compression,
+        use_dictionary=_repetitive(first),
+        store_decimal_as_integer=mirrored,
+        store_schema=not mirrored,
+    )
 
 
 class _ParquetFile:
@@ -61,11 +75,8 @@ class _ParquetFile:
                 f"The rows of {self._step.label} have no fields, which Parquet cannot hold.",
                 fix="Use NDJSON.",
             )
-        self._writer = self._writer or pq.ParquetWriter(
-            self._written,
-            table.schema,
-            compression=self._step.encoding.compression,
-            use_dictionary=_repetitive(table),
+        self._writer = self._writer or parquet_writer(
+            self._written, table, self._step.encoding.compression, mirrored=bool(self._step.mirror)
         )
         if table.num_rows:
             self._writer.write_table(table, row_group_size=table.num_rows)

@@ -133,6 +133,7 @@ def run_sync(
     out: Location,
     full: bool = False,
     accept_drift: bool = False,
+    compare: bool = False,
     tables: Sequence[str] = (),
     sign: Pem | Sign | None = None,
     on_progress: OnProgress | None = None,
@@ -142,6 +143,7 @@ def run_sync(
     options = {
         "full": full,
         "accept_drift": accept_drift,
+        "compare": compare,
         "tables": tables,
         "sign": sign,
         "watch": watching(on_progress),

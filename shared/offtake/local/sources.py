@@ -47,6 +47,7 @@ async def sync_all(
     *,
     full: bool,
     accept_drift: bool,
+    compare: bool,
     tables: Sequence[str],
     sign: Pem | Sign | None,
     watch: Watch,
@@ -66,6 +67,7 @@ async def sync_all(
             lake,
             full=full,
             accept_drift=accept_drift,
+            compare=compare,
             tables=tables,
             watch=watch,
         ):

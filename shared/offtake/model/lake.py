@@ -10,6 +10,7 @@ from offtake.model.base import Model
 from offtake.model.capture import LogMark
 from offtake.model.drift import Drift
 from offtake.model.manifest import Blob, Column, Manifest, TableObject
+from offtake.model.mirror import Comparison, MirrorTable
 from offtake.model.schema import NamedType
 
 MethodName = Literal["full", "cursor", "watermark", "files", "cdc"]
@@ -18,6 +19,8 @@ ROWS = "rows"
 SEALED = ".sealed"
 # In place of ROWS, for the keys that are gone.
 DELETES = "deletes"
+# In place of an ending, for a folder that is an Iceberg table.
+MIRROR = "iceberg"
 
 # For records that a sync derives from one another. They are stored as a Model is, and the type
 # checker sees into `dataclasses.replace`, as it cannot into `model_copy`.
@@ -98,6 +101,7 @@ class TableFolder:
     types: tuple[NamedType, ...] = ()
     # By the table that fills it, then by field: the masks that its rows last landed with.
     masks: dict[str, dict[str, str]] = pydantic.Field(default_factory=dict, exclude_if=not_)
+    mirror: MirrorTable | None = pydantic.Field(default=None, exclude_if=not_)
 
 
 class Extent(Model):
@@ -106,6 +110,10 @@ class Extent(Model):
     # If so, they replace every earlier row, and a sync with no rows says that the table is empty.
     whole: bool
     reason: str | None = None  # why it was read whole
+    # These three are a mirror's.
+    removed: int | None = None  # rows that left it, and have no new version
+    deletes_unseen: bool | None = None  # true if it may keep rows that the source has deleted
+    compared: Comparison | None = None
 
 
 class SyncManifest(Manifest):
@@ -131,8 +139,24 @@ class SyncManifest(Manifest):
 
     @property
     def files(self) -> tuple[TableObject, ...]:
-        """All that it staged for the tables' folders."""
         return (*self.objects, *(self.deletes or ()))
+
+    @property
+    def mirrors(self) -> dict[str, MirrorTable]:
+        """By output: those that this sync changed."""
+        found = ((name, each.mirror) for name, each in (self.folders or {}).items())
+        return {name: each for name, each in found if each and each.number == self.number}
+
+    @property
+    def staged(self) -> tuple[Blob, ...]:
+        """All that it has for the tables' folders."""
+        return (*self.files, *(blob for each in self.mirrors.values() for blob in each.staged))
+
+    @property
+    def differed(self) -> dict[str, Comparison]:
+        """By output: the mirrors that a comparison found wrong, and so repaired."""
+        found = ((name, each.compared) for name, each in (self.extents or {}).items())
+        return {name: each for name, each in found if each and not each.is_equal}
 
     def folder(self, output: str) -> TableFolder:
         return (self.folders or {}).get(output, TableFolder())

@@ -15,6 +15,7 @@ from offtake.model.errors import ReadFailed
 from offtake.model.filter import Condition, Predicate, predicates
 from offtake.model.job import FilterValue, TypeWord
 from offtake.model.masks import Mask, MaskKey
+from offtake.model.mirror import MirrorColumns
 from offtake.model.schema import Field, NamedType, Table, Unshown
 
 
@@ -59,6 +60,8 @@ class Step(Model):
     encoding: Encoding = Encoding()
     # Of the files in its folder of a lake, where a type only widens. None for a file on its own.
     earlier_types: tuple[NamedType, ...] | None = None
+    # For a file of a mirror: the columns from which its own take their field ids.
+    mirror: MirrorColumns | None = pydantic.Field(None, exclude_if=not_)
     # What planning had to say, for the manifest.
     warnings: tuple[str, ...] = ()
 

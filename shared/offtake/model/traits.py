@@ -21,6 +21,8 @@ class Watermark:
     initial: object
     # From a record's line to its key and its cursor, either of which may be None.
     keys_of: Callable[[bytes], tuple[Any, Any]]
+    # The key as fields of a record, each a path of names. Empty where it cannot be said so.
+    key_fields: tuple[tuple[str, ...], ...] = ()
 
 
 @dataclass(frozen=True)

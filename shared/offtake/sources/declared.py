@@ -94,6 +94,7 @@ def compile_declared(linter: Linter, written: Any) -> DeclaredSource | None:
         incremental=Incremental(
             cursor=incremental.cursor,
             lookback_seconds=lookback,
+            deletes="ignore" if incremental.deletes == "ignore" else None,
             method="cdc" if incremental.method == "cdc" else None,
         )
         if incremental
@@ -259,6 +260,9 @@ def _check_incremental(linter: Linter, kind: str, spec: dict[str, Any]) -> Lookb
     elif not (keys.get("cursor") or own):
         fix = "Name the field that grows whenever a row changes, such as `cursor: updated_at`."
         linter.add((*at, "cursor"), "incremental-cursor", "incremental needs a cursor.", fix)
+    if "deletes" in keys and _part(spec, "land").get("format") != "iceberg":
+        fix = "Remove it, or set `land.format: iceberg`."
+        linter.add((*at, "deletes"), "incremental-cursor", "Only a mirror takes `deletes`.", fix)
     if keys.get("lookback") is None:
         return None
     seconds = seconds_in(str(keys["lookback"]))

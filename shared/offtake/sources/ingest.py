@@ -51,7 +51,9 @@ def tables_read(
     found: dict[str, list[Names]] = {}
     for reference in model.query().tables:
         found.setdefault(_table(source, model, reference, tables), []).append(reference.name)
-    for harm, position in model.query().whole_input if any(map(source.cursor_of, found)) else ():
+    # In a mirror, every model gets all rows.
+    is_partial = not source.land.is_mirror and any(map(source.cursor_of, found))
+    for harm, position in model.query().whole_input if is_partial else ():
         cause = f"{source.name} is incremental, and {harm}."
         fix = "Do this in the lake, or give each table that it reads `cursor: null`."
         raise BadModel(model, position, cause, fix, "model-incremental")

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from operator import not_
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -14,6 +14,7 @@ from pydantic import (
     SerializationInfo,
     StrictBool,
     field_serializer,
+    model_validator,
 )
 
 from offtake.connectors.registry import parse_keys
@@ -26,6 +27,7 @@ from offtake.model.job import Sql as QueryText
 from offtake.model.masks import FieldRules
 from offtake.model.names import path_of
 from offtake.model.paths import safe_names
+from offtake.sources.durations import seconds_in
 from offtake.sql_models.model import Sql
 
 MAX_TABLES = 10_000
@@ -46,20 +48,58 @@ def _schema(name: str) -> str:
     return name
 
 
+def _duration(text: str) -> str:
+    if seconds_in(text) is None:
+        raise ValueError("Write a number and a unit from seconds to weeks, such as 12h or 7d.")
+    return text
+
+
 class Land(Model):
     schema_name: Annotated[str, AfterValidator(_schema)] = Field(
         alias="schema", description="bronze.shop lands in the folder bronze/shop."
     )
     encrypt: StrictBool = Field(False, description="Seal the rows like a job's result.")
     # Left out of every dump when unset, since services compare a target's JSON with a stored one.
-    format: Format | None = Field(None, description="By default, ndjson.", exclude_if=not_)
-    compression: Compression | None = Field(
-        None, description="By default, none for ndjson and zstd for parquet.", exclude_if=not_
+    format: Literal[Format, "iceberg"] | None = Field(
+        None,
+        description="With iceberg, each table is a mirror of the source's. By default, ndjson.",
+        exclude_if=not_,
     )
+    compression: Compression | None = Field(
+        None, description="By default, none for ndjson and zstd for the others.", exclude_if=not_
+    )
+    keep: Annotated[str, AfterValidator(_duration)] | None = Field(
+        None, description="How long a mirror keeps old snapshots. By default, 7d.", exclude_if=not_
+    )
+    delete_files: StrictBool = Field(
+        True,
+        description="With false, a mirror rewrites files in place of listing their deleted rows.",
+        exclude_if=bool,
+    )
+
+    @model_validator(mode="after")
+    def _suits_its_format(self) -> Self:
+        if self.is_mirror and self.encrypt:
+            raise ValueError(
+                "No other program could read an encrypted mirror. Remove `encrypt`, and have the"
+                " disk or the bucket encrypt it."
+            )
+        if not self.is_mirror and (self.keep or not self.delete_files):
+            raise ValueError("`keep` and `deleteFiles` are only for `format: iceberg`.")
+        return self
+
+    @property
+    def is_mirror(self) -> bool:
+        return self.format == "iceberg"
+
+    @property
+    def keep_seconds(self) -> int:
+        return seconds_in(self.keep or "7d") or 0
 
     @property
     def encoding(self) -> Encoding:
-        return Encoding.of(self.format or "ndjson", self.compression)
+        format_ = "parquet" if self.format == "iceberg" else self.format
+        return Encoding.of(format_ or "ndjson", self.compression)
 
     @property
     def folder(self) -> str:
@@ -106,6 +146,7 @@ class SourceLines:
 class Incremental(Model):
     cursor: Name | None = None  # None where it only gives tables' own cursors their lookback
     lookback_seconds: Lookback = None
+    deletes: Literal["ignore"] | None = Field(None, exclude_if=not_)
     method: Literal["cdc"] | None = Field(None, exclude_if=not_)
 
 

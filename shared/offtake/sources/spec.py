@@ -114,6 +114,9 @@ class IncrementalKeys(Model):
     )
     cursor: Name | None = Field(None, description="The field that grows whenever a row changes.")
     lookback: Any = Field(None, description="How far back to read again: 90s, 1h30m, 2 days.")
+    deletes: Literal["detect", "ignore"] = Field(
+        "detect", description="A mirror finds deleted rows by reading all keys. ignore saves that."
+    )
 
 
 class ScheduleKeys(Model):

@@ -60,6 +60,13 @@ class LocalStore:
                 while piece := await run_sync(file.read, PIECE_BYTES):
                     yield piece
 
+    async def fetch(self, key: str, start: int, size: int) -> bytes:
+        with _reading(self._root):
+            return await run_sync(self._fetch, key, start, size)
+
+    def url(self, key: str) -> str:
+        return str(self._root.resolve() / checked(key))
+
     async def keys(self, prefix: str) -> list[str]:
         with _reading(self._root):
             return await run_sync(sorted, self._walk(folder(prefix)))
@@ -89,6 +96,14 @@ class LocalStore:
 
     def _path(self, key: str) -> Path:
         return self._root / checked(key)
+
+    def _fetch(self, key: str, start: int, size: int) -> bytes:
+        try:
+            with self._path(key).open("rb") as file:
+                file.seek(start)
+                return file.read(size)
+        except ABSENT:
+            raise missing(key) from None
 
     def _try_link(self) -> None:
         probe = self._uploads / secrets.token_hex(8)

@@ -23,6 +23,12 @@ class Store(Protocol):
     def read(self, key: str) -> AsyncGenerator[bytes]:
         """Yield all of an object in bounded pieces. Raises NotFound."""
 
+    async def fetch(self, key: str, start: int, size: int) -> bytes:
+        """That many bytes, at least one, or fewer where the object ends. Raises NotFound."""
+
+    def url(self, key: str) -> str:
+        """Where another program finds the object: a full path, or s3://bucket/key."""
+
     async def keys(self, prefix: str) -> list[str]:
         """The finished objects under a folder-like prefix, in order."""
 

@@ -19,6 +19,12 @@ class PrefixedStore:
     def read(self, key: str) -> AsyncGenerator[bytes]:
         return self._inner.read(self._root + key)
 
+    async def fetch(self, key: str, start: int, size: int) -> bytes:
+        return await self._inner.fetch(self._root + key, start, size)
+
+    def url(self, key: str) -> str:
+        return self._inner.url(self._root + key)
+
     async def keys(self, prefix: str) -> list[str]:
         return [key.removeprefix(self._root) for key in await self._inner.keys(self._root + prefix)]
 

@@ -78,6 +78,18 @@ class S3Store:
                     reply["Body"].close()
                     raise ConnectionAbortedError
 
+    async def fetch(self, key: str, start: int, size: int) -> bytes:
+        with self._translated(key, ReadFailed), _unless("InvalidRange"):
+            reply = await self._get(key, Range=f"bytes={start}-{start + size - 1}")
+            with closing(reply["Body"]) as body:
+                data: bytes = await body.read()
+            # A server that ignores the range sends the whole object.
+            return data if "ContentRange" in reply else data[start : start + size]
+        return b""
+
+    def url(self, key: str) -> str:
+        return f"s3://{self._bucket}/{self._root}{checked(key)}"
+
     async def keys(self, prefix: str) -> list[str]:
         with self._translated(prefix, ReadFailed):
             listed = list_objects(self._client, self._bucket, self._root + folder(prefix))
@@ -150,10 +162,10 @@ class S3Store:
                 await upload.abort()
                 raise
 
-    async def _get(self, key: str) -> Any:
+    async def _get(self, key: str, **options: str) -> Any:
         at = self._at(key)
         try:
-            return await self._client.get_object(**at)
+            return await self._client.get_object(**at, **options)
         except FAULTS as error:
             # S3 may say "denied" for a missing key if the login can list only under a prefix.
             if error_code(error) == _DENIED:

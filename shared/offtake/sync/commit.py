@@ -6,17 +6,19 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from offtake.destinations.bronze import Lake, Landing, Overtaken, SyncTarget
+from offtake.destinations.iceberg.catalog import ForeignSnapshot
 from offtake.destinations.owners import TableTaken
 from offtake.model.drift import Drift
-from offtake.model.errors import OfftakeError
+from offtake.model.errors import OfftakeError, WriteFailed
 from offtake.model.lake import Extent, SyncManifest, TableFolder, TableState
 from offtake.model.manifest import Manifest, TableObject
+from offtake.model.mirror import KeyNotUnique
 from offtake.store.objects import Staged
 from offtake.sync.drift import Drifted, accumulated, compare
 from offtake.sync.folders import with_types
 from offtake.sync.records import Prepared, Produced
 
-REFUSALS = (Overtaken, Drifted, TableTaken)
+REFUSALS = (Overtaken, Drifted, TableTaken, ForeignSnapshot, KeyNotUnique)
 
 
 async def commit(
@@ -40,7 +42,7 @@ async def commit(
             fields = accumulated(before, state.fields) if table.sampled else state.fields
             drift += compare(state.table, before, fields)
             tables.append(replace(state, fields=fields))
-        if result.row_count and encoding.is_typed:
+        if result.row_count and encoding.is_typed and not work.mirror:
             folders[work.output] = with_types(folders[work.output], result.types or ())
         if result.row_count:
             objects.append(
@@ -65,7 +67,12 @@ async def commit(
     try:
         if drift and prepared.on_drift == "fail":
             raise Drifted(target.source, drift)
-        await landing.owners.claim(entry.table for entry in (*objects, *deletes))
+        mirrored = [work.output for work in prepared.work if work.mirror]
+        await landing.owners.claim({*mirrored, *(entry.table for entry in (*objects, *deletes))})
+        if mirrored:
+            from offtake.sync.mirror.commit import with_mirrors
+
+            folders = await with_mirrors(landing, prepared, results, objects)
         return await land(
             landing,
             target,
@@ -117,10 +124,12 @@ async def land(
         ),
     )
     try:
-        await landing.publish(manifest)
+        foreign = await landing.publish(manifest)
     except OfftakeError as error:
         error.message += " The sync is committed, and the next one will finish publishing it."
         raise
     with suppress(OfftakeError):  # all has landed, and the next sync sweeps again
         await landing.sweep(manifest)
+    for refusal in map(ForeignSnapshot, foreign):  # too late to be one: the rest has landed
+        raise WriteFailed(refusal.message, fix=refusal.fix)
     return manifest

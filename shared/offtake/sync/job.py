@@ -33,6 +33,7 @@ class SyncRequest(Model):
     source: DeclaredSource
     full: bool = False
     accept_drift: bool = False
+    compare: bool = Field(False, exclude_if=not_)
     tables: tuple[str, ...] = Field((), exclude_if=not_)  # none is all
 
 
@@ -56,6 +57,7 @@ class Sync:
             sync_id=self._sync_id,
             full=request.full,
             accept_drift=request.accept_drift,
+            compare=request.compare,
             tables=request.tables,
         )
         return self.prepared.work
@@ -89,6 +91,10 @@ class Sync:
             return Reading(fields=state.fields, warnings=warnings)
 
         async with landing.racing(task.target), under_log(self.core, self.tenant, task.written):
+            if task.mirror:
+                from offtake.sync.mirror.read import read_mirror
+
+                return await read_mirror(reader, task, task.mirror, emit)
             if task.model:
                 from offtake.sync.model_output import model_rows
 

@@ -49,13 +49,18 @@ async def sync_each(
     *,
     full: bool = False,
     accept_drift: bool = False,
+    compare: bool = False,
     tables: Sequence[str] = (),
     watch: Watch = unwatched,
 ) -> AsyncIterator[tuple[str, Synced | OfftakeError]]:
     """Each source's name and outcome, in turn. One that fails does not stop the others."""
     for declared in sources:
         request = SyncRequest(
-            source=declared.source, full=full, accept_drift=accept_drift, tables=tuple(tables)
+            source=declared.source,
+            full=full,
+            accept_drift=accept_drift,
+            compare=compare,
+            tables=tuple(tables),
         )
         outcome: Synced | OfftakeError
         try:
@@ -75,6 +80,7 @@ async def sync_source(
     *,
     full: bool,
     accept_drift: bool,
+    compare: bool,
     tables: Sequence[str],
     sign: Pem | Sign | None,
     watch: Watch,
@@ -92,7 +98,9 @@ async def sync_source(
         core.connections = Connections(MemoryConnections(), core.connectors, core.check_tenant)
         await core.connections.create(tenant, source.connect(secret))
     check_out(out)
-    request = SyncRequest(source=source, full=full, accept_drift=accept_drift, tables=tuple(tables))
+    request = SyncRequest(
+        source=source, full=full, accept_drift=accept_drift, compare=compare, tables=tuple(tables)
+    )
     async with open_store(out) as store:
         lake = Lake(store, keys, signer(sign))
         return (await sync_one(core, lake, tenant, request, watch)).manifest

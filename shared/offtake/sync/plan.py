@@ -15,7 +15,8 @@ from offtake.sources.model import DeclaredSource
 from offtake.sql_models.model import Sql
 from offtake.sync.arrivals import Arrivals
 from offtake.sync.capture.inputs import CapturePlan
-from offtake.sync.drift import Drifted, compare
+from offtake.sync.drift import Drifted
+from offtake.sync.drift import compare as drift_between
 from offtake.sync.folders import folder_for
 from offtake.sync.hazards import (
     Unaccepted,
@@ -28,6 +29,7 @@ from offtake.sync.hazards import (
 from offtake.sync.inventory import Inventory, SelectedTable, some
 from offtake.sync.masks import MaskLedger, goes_on, trusted, with_masks
 from offtake.sync.methods import method_of
+from offtake.sync.mirror.plan import for_mirror, in_one_snapshot, notes, plan_mirror
 from offtake.sync.outputs import OutputTable, outputs
 from offtake.sync.records import Input, Prepared, Work
 from offtake.sync.scope import address_scope, scope_of, settings_scope
@@ -42,6 +44,7 @@ async def prepare(
     sync_id: str | None = None,
     full: bool = False,
     accept_drift: bool = False,
+    compare: bool = False,
     tables: Sequence[str] = (),
 ) -> Prepared:
     """`core` has the connection `source.config_name`. Reads no rows, and is safe to repeat.
@@ -49,6 +52,11 @@ async def prepare(
     With `tables`, the others are not looked at, and keep their state.
     """
     await core.check_tenant(tenant)
+    if compare and not source.land.is_mirror:
+        raise InvalidInput(
+            f"{source.name} is no mirror, so there is nothing to compare with its source.",
+            fix="Set `land.format: iceberg`, or leave out --compare.",
+        )
     landing = Landing(lake, tenant, source.name, source.land)
     last = await landing.settled()
     if sync_id and last and sync_id < last.sync_id:
@@ -74,6 +82,22 @@ async def prepare(
         folders[output.name], anew = folder, full or folder.ending != earlier.ending
         if anew and not (full or is_new):
             warnings.append(f"{output.name} has another format, so all of it landed again.")
+        mirror = None
+        if source.land.is_mirror:
+            first, table_now = fresh_ones[0], await inventory.table(next(iter(output.tables)))
+            mirror = await plan_mirror(
+                inventory,
+                landing,
+                target,
+                first,
+                () if output.model else _columns(table_now.table, first, output),
+                known.get(first.state.id),
+                folder.mirror,
+                full=full,
+                compare=compare,
+            )
+            anew = anew or bool(mirror.whole)
+            warnings += notes(mirror, first)
         for spelling, fresh in zip(output.tables, fresh_ones, strict=True):
             before = known.pop(fresh.state.id, None)
             await arrivals.meet(spelling, fresh.state, before)
@@ -100,11 +124,11 @@ async def prepare(
             ):
                 table = trusted(table)
             inputs.append(table)
-            if note and not full:
+            if note and not (full or mirror):  # a mirror's manifest gives its own reason
                 warnings.append(note)
             if not fresh.sampled:
                 now = _columns((await inventory.table(spelling)).table, fresh, output)
-                drift += compare(fresh.state.table, table.state.fields, now)
+                drift += drift_between(fresh.state.table, table.state.fields, now)
         ledger.meet(output.name, inputs, unknown_queries)
         model = output.model and Sql(file=output.model.file, sql=output.model.sql)
         work.append(
@@ -114,6 +138,7 @@ async def prepare(
                 inputs=tuple(inputs),
                 model=model,
                 earlier_types=folder.types,
+                mirror=mirror,
             )
         )
     unread = known.values() if tables else arrivals.mark_dropped(known.values())
@@ -147,7 +172,7 @@ async def prepare(
     carried = tuple(state for state in unread if state.output not in refilled)
     return Prepared(
         target=target,
-        work=tuple(work),
+        work=tuple(in_one_snapshot(inventory, work) if source.land.is_mirror else work),
         on_drift=on_drift,
         carried=carried,
         table_drift=tuple(dict.fromkeys(arrivals.drift)),
@@ -192,6 +217,8 @@ async def fresh_inputs(
             from offtake.sync.model_output import for_model
 
             fresh = for_model(fresh, selected.table, output.model, names)
+        if inventory.source.land.is_mirror:
+            fresh = for_mirror(inventory, fresh)
         inputs.append(with_masks(inventory.core, inventory.tenant, fresh))
     return inputs
 

@@ -6,10 +6,12 @@ from typing import Any, Literal
 from pydantic.dataclasses import dataclass
 
 from offtake.destinations.bronze import SyncTarget
+from offtake.destinations.iceberg.catalog import FoundTable
 from offtake.model.base import Model
 from offtake.model.drift import Drift
 from offtake.model.lake import AS_A_MODEL, DELETES, ROWS, SEALED, Extent, TableFolder, TableState
 from offtake.model.manifest import Reading, TableObject
+from offtake.model.mirror import MirrorColumns, MirrorFile, MirrorTable
 from offtake.model.plan import Step
 from offtake.model.schema import Field, NamedType
 from offtake.sources.model import Lookback, OnDrift
@@ -39,6 +41,8 @@ class Input:
     filterable: bool = False
     # Whether the output is these rows' own lines, so that its files say what has landed.
     lands_as_is: bool = True
+    # Whether it lands in a mirror, where a method in any doubt can raise ReadWhole.
+    mirrored: bool = False
     # These two belong to `methods.cursor`, which explains them.
     recall: bool = False
     moved: bool = False
@@ -47,6 +51,32 @@ class Input:
     # For a model: its spellings of the table, and the fields that the schema gives.
     names: tuple[tuple[str, ...], ...] = ()
     declared: tuple[Field, ...] = ()
+
+
+class MirrorWork(Model):
+    """What an output's mirror is, as the sync was planned."""
+
+    folder: str
+    base: MirrorTable | None
+    found: FoundTable | None
+    # Whether `found` is `base`, in the place where it was written.
+    continues: bool
+    columns: MirrorColumns
+    settings: str
+    key: tuple[str, ...]
+    # Why every row is read, if that is known already.
+    whole: str | None
+    reads_keys: bool
+    compare: bool
+
+
+class MirrorChange(Model):
+    """What goes with a task's rows into the mirror's next snapshot."""
+
+    columns: MirrorColumns
+    deletes: tuple[MirrorFile, ...] = ()  # staged already
+    # By a data file's path: how many of its rows those name.
+    deleted: Mapping[str, int] = {}
 
 
 class Work(Model):
@@ -59,10 +89,13 @@ class Work(Model):
     # With none, the one input lands as it is.
     model: Sql | None = None
     earlier_types: tuple[NamedType, ...] = ()  # of the files in its folder
+    mirror: MirrorWork | None = None
 
     @property
     def path(self) -> str:
         """Where its rows will be, under the destination."""
+        if self.mirror:
+            return f"{self.mirror.folder}/data/{self.target.sync_id}.parquet"
         return self._path_of(ROWS)
 
     @property
@@ -81,6 +114,7 @@ class Work(Model):
         if self.model:
             step = Step(config_name=step.config_name, table=self.output, relation="", path="")
         encoding = self.target.land.encoding
+        step = varied(step, mirror=self.mirror.columns if self.mirror else None)
         return varied(step, path=self.path, encoding=encoding, earlier_types=self.earlier_types)
 
 
@@ -108,4 +142,5 @@ class Produced(Reading):
     states: tuple[TableState, ...]
     deletes: TableObject | None = None  # staged already
     extent: Extent | None = None
+    mirror: MirrorChange | None = None
     log_held_bytes: int | None = None

@@ -1,12 +1,13 @@
 """The keys that a method finds to be gone, staged beside its rows and in their format."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import anyio
 
-from offtake.engine.batch import Batch, Take
+from offtake.engine.batch import Batch, Read, Take
 from offtake.engine.read import Block
 from offtake.engine.tasks import task_group
 from offtake.model.manifest import Reading, TableObject
@@ -24,24 +25,9 @@ class Removals:
 
 @asynccontextmanager
 async def removals(reader: InputReader, work: Work) -> AsyncIterator[Removals]:
-    """Within this, `reader.remove` takes batches. No object is begun before the first key."""
-    found, begun = Removals(), False
-    send, receive = anyio.create_memory_object_stream[Batch]()
+    found = Removals()
 
-    async def remove(batch: Batch) -> None:
-        nonlocal begun
-        if batch.rows:
-            if not begun:
-                begun = True
-                group.start_soon(stage)
-            await send.send(batch)
-
-    async def read(take: Take) -> Reading:
-        async for batch in receive:
-            await take(batch)
-        return Reading(fields=())
-
-    async def stage() -> None:
+    async def stage(read: Read) -> None:
         step, rows = key_step(work), 0
 
         async def emit(block: Block) -> None:
@@ -53,17 +39,47 @@ async def removals(reader: InputReader, work: Work) -> AsyncIterator[Removals]:
             reading = await reader.core.encode(step, read, emit)
         found.staged = out.describe(step, reading, rows)
 
+    async with on_removal(reader, stage):
+        yield found
+
+
+@asynccontextmanager
+async def on_removal(
+    reader: InputReader, write: Callable[[Read], Coroutine[Any, Any, None]]
+) -> AsyncIterator[None]:
+    """Within this, `reader.remove` takes batches. `write` starts at the first key."""
+    begun = False
+    send, receive = anyio.create_memory_object_stream[Batch]()
+
+    async def remove(batch: Batch) -> None:
+        nonlocal begun
+        if batch.rows:
+            if not begun:
+                begun = True
+                group.start_soon(write, read)
+            await send.send(batch)
+
+    async def read(take: Take) -> Reading:
+        async for batch in receive:
+            await take(batch)
+        return Reading(fields=())
+
     reader.remove = remove
     with send, receive:
         async with task_group() as group:
-            yield found
+            yield
             send.close()
+
+
+def key_columns(key: Sequence[str]) -> set[str]:
+    """In documents, a key may lie within an object."""
+    return {*key, *(path_of(name)[0] for name in key)}
 
 
 def key_step(work: Work) -> Step:
     """What the format is told of the keys, which must come out just as they do in the rows."""
     step, key = work.written, work.inputs[0].state.key
-    names = {*key, *(path_of(name)[0] for name in key)}
+    names = key_columns(key)
     return varied(
         step,
         table=work.output,

@@ -8,6 +8,7 @@ from offtake.model.encoding import Encoding
 from offtake.model.filter import Condition
 from offtake.model.job import TypeWord
 from offtake.model.masks import Mask
+from offtake.model.mirror import MirrorColumns
 from offtake.model.plan import Step
 from offtake.model.schema import NamedType
 
@@ -20,7 +21,8 @@ class _Changes(TypedDict, total=False):
     limit: int | None
     estimated_rows: int | None
     watermark: object
-    capture: Capture
+    capture: Capture | None
+    mirror: MirrorColumns | None
     row_keys: tuple[bytes, ...]
     binary: tuple[str, ...]
     types: Mapping[str, TypeWord]

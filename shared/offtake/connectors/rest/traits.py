@@ -1,6 +1,7 @@
 """What a sync needs to know of a resource."""
 
 from offtake.connectors.rest.checks import SECRET_PARAMETER
+from offtake.connectors.rest.jsonpath import compile_path
 from offtake.connectors.rest.keys import follows_parent, key_paths
 from offtake.connectors.rest.resource import Lineage
 from offtake.model.traits import Watermark
@@ -31,4 +32,17 @@ def watermark_of(lineage: Lineage) -> Watermark | None:
         return None
     while follows_parent(lineage):
         lineage = lineage[1:]
-    return Watermark(paths.updated_at, paths.ids, lineage[0].initial_watermark, paths.of)
+    initial = lineage[0].initial_watermark
+    return Watermark(paths.updated_at, paths.ids, initial, paths.of, _fields(paths.ids))
+
+
+def _fields(ids: tuple[str, ...]) -> tuple[tuple[str, ...], ...]:
+    fields = []
+    for path in map(compile_path, ids):
+        if path.location and path.location == path.stem:
+            fields.append(tuple(map(str, path.stem)))
+        elif path.names:
+            fields += ((name,) for name in path.names)
+        else:
+            return ()
+    return tuple(fields)

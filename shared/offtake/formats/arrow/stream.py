@@ -11,6 +11,7 @@ from anyio import to_thread
 from offtake.engine.batch import Batch, Lines, Read
 from offtake.engine.workers import in_order
 from offtake.formats.arrow.cast import Cast
+from offtake.formats.arrow.iceberg import held_fields, stored_schema, without_room
 from offtake.formats.arrow.spool import Spool, as_columns
 from offtake.formats.arrow.typed import batch_bytes
 from offtake.formats.arrow.types import ARROW, PARQUET, Consumer, TypedField, is_settled, is_wide
@@ -117,15 +118,21 @@ async def _nothing(result: None) -> None:
 
 def _cast(step: Step, table: Table, fields: list[TypedField]) -> Cast:
     earlier = {each.name: each for each in step.earlier_types or ()}
-    fields = [
-        widened(step.label, f, earlier.pop(f.name), asked=f.name in step.types)
-        if f.name in earlier
-        else f
-        for f in fields
-    ]
+    present = {field.name for field in fields}
+    if not step.mirror:  # which is rewritten when a type changes
+        fields = [
+            widened(step.label, f, earlier[f.name], asked=f.name in step.types)
+            if f.name in earlier
+            else f
+            for f in fields
+        ]
     if table.sampled:  # a few new records may all lack a field, which has not gone for that
-        fields += (TypedField(name, type_.bare()) for name, type_ in earlier.items())
-    return Cast(step.label, fields, ARROW)
+        fields += (TypedField(name, t.bare()) for name, t in earlier.items() if name not in present)
+    if not step.mirror:
+        return Cast(step.label, fields, ARROW)
+    cast = Cast(step.label, held_fields(step.label, fields, [*earlier.values()]), ARROW)
+    cast.schema = stored_schema(step.mirror.evolved([f.type.named(f.name) for f in cast.fields]))
+    return cast
 
 
 def _add_absent(step: Step, table: Table, spool: Spool) -> list[str]:
@@ -147,5 +154,6 @@ def _settle(step: Step, table: Table, spool: Spool) -> list[TypedField]:
     names = [field.name for field in table.fields] or [*table.primary_key]
     if table.sampled and step.fields:
         names = [name if name in names else path_of(name)[0] for name in step.fields]
-    spool.widen(step.earlier_types or ())
+    earlier = step.earlier_types or ()
+    spool.widen([*map(without_room, earlier)] if step.mirror else earlier)
     return spool.fields(if_empty=names)

@@ -29,6 +29,13 @@ class Outcome(NamedTuple):
     extent: Extent | None = None
 
 
+class ReadWhole(Exception):
+    """A mirror's changes cannot be trusted to make it equal. The rows taken so far are dropped."""
+
+    def __init__(self, reason: str) -> None:
+        self.reason = reason
+
+
 class Method(ABC):
     """One input's method. `resume` runs where the sync is planned, and `read` perhaps elsewhere.
 
@@ -67,6 +74,16 @@ class Method(ABC):
     @abstractmethod
     async def read(self, reader: InputReader, take: Take) -> Outcome:
         """Give `take` the rows to land. It changes nothing that another attempt can see."""
+
+    async def read_all(self, reader: InputReader, take: Take, changes: Outcome) -> Outcome:
+        """For a mirror, after `read` in the same attempt: every row, in place of those."""
+        reading = await reader.read(self.table.step, take)
+        return Outcome(replace(changes.state, fields=reading.fields), reading.warnings)
+
+    async def _read_afresh(self, reader: InputReader, take: Take) -> Outcome:
+        state = replace(self.table.state, mark=None, file=None)
+        self.table = replace(self.table, state=state, old_options=None)
+        return await self.read(reader, take)
 
     @abstractmethod
     def _go_on(self, before: TableState) -> Resumed:

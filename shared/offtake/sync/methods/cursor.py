@@ -29,7 +29,7 @@ from offtake.model.plan import Step
 from offtake.model.schema import Kind
 from offtake.model.traits import CLOCKS, NUMBERS, Traits
 from offtake.sync.masks import cover_of, masks_on_cursor
-from offtake.sync.methods.base import Method, Outcome, Resumed
+from offtake.sync.methods.base import Method, Outcome, ReadWhole, Resumed
 from offtake.sync.methods.increment import Increment, lines_of, rounded
 from offtake.sync.methods.rows import Parse, row_parser
 from offtake.sync.position import Cursor, place
@@ -74,6 +74,9 @@ class CursorMethod(Method):
     async def read(self, reader: InputReader, take: Take) -> Outcome:
         await reader.refuse_own_lake(self.table)
         return await self._read(reader, take)
+
+    async def read_all(self, reader: InputReader, take: Take, changes: Outcome) -> Outcome:
+        return await self._read_afresh(reader, take)
 
     def _take_over(self, before: TableState) -> Resumed:
         if before.method != "full" or not self.table.lands_as_is:
@@ -146,6 +149,8 @@ class CursorMethod(Method):
         async with open_window(reader.landing, cover_of(table)) as window:
             rows = Increment(label, cursor, window, parse, copies=self.can_query)
             recalled, warnings = False, []
+            if table.mirrored and cursor.widened:
+                raise ReadWhole("its lookback is longer")
             if table.recall or cursor.widened:
                 recalled = await self._recall(reader, rows, emitted)
                 if not recalled:
@@ -277,6 +282,8 @@ class CursorMethod(Method):
     ) -> Outcome:
         """Read every row, as a table that was rebuilt or restored has its new ones far back."""
         table = self.table
+        if table.mirrored:
+            raise ReadWhole("its cursor was past all its rows")
         cause = f"The cursor of {table.step.label} was past all its rows, as after a restore"
         if not table.lands_as_is:
             raise self._unknown(cause)

@@ -21,7 +21,7 @@ from offtake.model.lake import TableState
 from offtake.model.manifest import Reading
 from offtake.model.plan import Step
 from offtake.sync.masks import cover_of
-from offtake.sync.methods.base import Method, Outcome, Resumed
+from offtake.sync.methods.base import Method, Outcome, ReadWhole, Resumed
 from offtake.sync.reader import InputReader
 from offtake.sync.scope import GONE
 from offtake.sync.window import ALWAYS, Window, WindowRow, digest, open_window
@@ -52,15 +52,22 @@ class FilesMethod(Method):
                 await window.load(state.file)
             rows = [WindowRow(_digest(file.key), _digest(file.etag), ALWAYS) for file in files]
             known = set(compress(files, await run_sync(window.knows, rows)))
+            # Each file that has landed has two rows: its ETag, and the digest of its bytes.
+            if self.table.mirrored and window.size() > 2 * len(known):
+                raise ReadWhole("a file was removed")
             touched = list(compress(files, await run_sync(window.admit, rows)))
             added = [file for file in touched if file not in known]
             again = await _with_new_content(connector, [f for f in touched if f in known], window)
             new, old, warnings = sorted(added + again), sorted(known.difference(again)), []
+            if again and self.table.mirrored:
+                raise ReadWhole("a file changed")
             if again:
                 more = f", like {len(again) - 1:,} more," if len(again) > 1 else ""
                 first = again[0].key
                 warnings = [f"In {label}, {first!r}{more} changed, so all its rows landed again."]
             afresh = not await self._reads_as_before(reader, old)
+            if afresh and self.table.mirrored:
+                raise ReadWhole("its reading options changed")
             if afresh:
                 new, state = files, replace(state, since=reader.target.number, outline=None)
             if afresh and old:
@@ -74,6 +81,9 @@ class FilesMethod(Method):
                 state = replace(state, file=await window.save(reader.target, step.path))
         state = replace(state, fields=reading.fields)
         return Outcome(state, (*reading.warnings, *warnings, *left_out))
+
+    async def read_all(self, reader: InputReader, take: Take, changes: Outcome) -> Outcome:
+        return await self._read_afresh(reader, take)
 
     def _go_on(self, before: TableState) -> Resumed:
         now = self.table.state

@@ -1,0 +1,1 @@
+"""A sync of a source whose `land.format` is iceberg, phase by phase."""

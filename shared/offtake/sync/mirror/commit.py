@@ -1,0 +1,196 @@
+"""From what a sync read to each mirror's next snapshot, staged for the manifest to commit."""
+
+import secrets
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from uuid import uuid4
+
+from offtake.destinations.bronze import Landing
+from offtake.destinations.iceberg.catalog import SYNC_NUMBER, ForeignSnapshot
+from offtake.destinations.iceberg.compaction import compacted
+from offtake.destinations.iceberg.files import TableFiles, in_thread
+from offtake.destinations.iceberg.keys import MirrorKey, SortedKeys
+from offtake.destinations.iceberg.merge import gather
+from offtake.model.errors import Corrupt, InexactValue, OfftakeError
+from offtake.model.lake import TableFolder
+from offtake.model.manifest import Blob, TableObject
+from offtake.model.mirror import MirrorFile, MirrorSnapshot, MirrorTable, TableHead
+from offtake.sync.mirror.cleanup import Cleanup
+from offtake.sync.mirror.files import files_of
+from offtake.sync.records import MirrorChange, MirrorWork, Prepared, Produced, Work
+
+
+async def with_mirrors(
+    landing: Landing,
+    prepared: Prepared,
+    results: Mapping[str, Produced],
+    objects: Sequence[TableObject],
+) -> dict[str, TableFolder]:
+    """The manifest's folders. Nothing that a reader can see changes.
+
+    Once the manifest exists, by this sync's hand or another's, the files here may be gone. They
+    are then not needed: creating it again gives the one that stands, or says who won.
+    """
+    number = prepared.target.number
+    try:
+        if await landing.manifest(number) is None:
+            return await _folders(landing, prepared, results, objects)
+    except OfftakeError:
+        if await landing.manifest(number) is None:
+            raise
+    return {}
+
+
+async def _folders(
+    landing: Landing,
+    prepared: Prepared,
+    results: Mapping[str, Produced],
+    objects: Sequence[TableObject],
+) -> dict[str, TableFolder]:
+    folders, cleanup = dict(prepared.folders), Cleanup(landing, prepared.target)
+    by_output = defaultdict[str, list[TableObject]](list)
+    for each in objects:
+        by_output[each.table].append(each)
+    for work in prepared.work:
+        mirror, result = work.mirror, results[work.output]
+        if not (mirror and result.mirror and result.extent):
+            continue
+        table, own = mirror.base, by_output[work.output]
+        if not table or result.extent.whole or own or result.mirror.deleted or _owes(work, table):
+            files = files_of(landing, work)
+            build = partial(_next, files, work, mirror, result.mirror, own, result.extent.whole)
+            try:
+                table = await in_thread(build)
+            except Corrupt as error:
+                error.fix = f"Sync with --full --table {work.output}."
+                raise
+        table = await cleanup.of(work.output, table, mirror.found.pinned if mirror.found else None)
+        if table.number == prepared.target.number:
+            found = await landing.catalog.find(mirror.folder)
+            if (found and found.head) != table.replaces:
+                raise ForeignSnapshot(mirror.folder)
+        folders[work.output] = replace(folders[work.output], mirror=table)
+    return folders
+
+
+def _owes(work: Work, table: MirrorTable) -> bool:
+    """Whether `deleteFiles: false` was set after delete files were written."""
+    return bool(table.deletes) and not work.target.land.delete_files
+
+
+def _next(
+    table: TableFiles,
+    work: Work,
+    mirror: MirrorWork,
+    change: MirrorChange,
+    objects: Sequence[TableObject],
+    is_whole: bool,
+) -> MirrorTable:
+    target, base, found, columns = work.target, mirror.base, mirror.found, change.columns
+    key = MirrorKey.of(work.inputs[0].step.label, mirror.key, columns.types)
+    if any(each.types != columns.types for each in objects):
+        raise InexactValue(f"The parts of {work.output} have different types.", fix="Sync again.")
+    new = [
+        MirrorFile.model_validate({name: getattr(each, name) for name in _OF_OBJECT})
+        for each in objects
+    ]
+    files: Sequence[MirrorFile] = new
+    deletes: Sequence[MirrorFile] = ()
+    if is_whole and key:
+        with SortedKeys(unique=key) as keys:
+            gather(keys, key, columns, map(table.open, new))
+    if base and not is_whole:
+        old = (
+            file.model_copy(update={"deleted": file.deleted + change.deleted.get(file.path, 0)})
+            for file in base.files
+        )
+        files, deletes = compacted(
+            table,
+            columns,
+            [*old, *new],
+            [*base.deletes, *change.deletes],
+            delete_files=target.land.delete_files,
+        )
+    snapshot_id, sequence = secrets.randbits(62) + 1, (found.sequence if found else 0) + 1
+    bounded = key.bounded if key else None
+
+    def landed(file: MirrorFile) -> MirrorFile:
+        if not file.key:
+            return file
+        bounds = table.open(file).bounds(bounded) if bounded and file in files else None
+        added = {"snapshot_id": snapshot_id, "sequence": sequence, "bounds": bounds}
+        return file.model_copy(update={**added, "key": None, "stored_sha256": None})
+
+    staged = [file for file in (*files, *deletes) if file.key and file not in new]
+    files, deletes = tuple(map(landed, files)), tuple(map(landed, deletes))
+    last = base if mirror.continues else None
+    schema_id = found.schema_id + 1 if found else 0
+    if last and last.columns.fields() == columns.fields():
+        schema_id = last.head.schema_id
+    # Only here, since a sync that changes nothing need not wait for pyiceberg to load.
+    from offtake.destinations.iceberg.snapshot import write_manifests
+
+    manifests = write_manifests(
+        table,
+        columns,
+        files,
+        deletes,
+        bounded=bounded,
+        schema_id=schema_id,
+        snapshot_id=snapshot_id,
+        parent_id=last.snapshot.id if last else None,
+        sequence=sequence,
+    )
+    is_append = not (change.deleted or staged or (is_whole and last and last.files))
+    is_append &= not last or is_whole or {*last.deletes} == {*deletes}
+    summary = {
+        "operation": "append" if is_append else "overwrite",
+        "total-records": sum(file.row_count for file in files),
+        "total-data-files": len(files),
+        "total-delete-files": len(deletes),
+        "total-position-deletes": sum(file.deleted for file in files),
+        "total-equality-deletes": 0,
+        "total-files-size": sum(file.size_bytes for file in (*files, *deletes)),
+        SYNC_NUMBER: target.number,
+    }
+    after = MirrorTable(
+        number=target.number,
+        head=TableHead(
+            uuid=(found and found.head.uuid) or str(uuid4()),
+            location=table.store.url(mirror.folder),
+            snapshot_id=snapshot_id,
+            schema_id=schema_id,
+        ),
+        columns=columns,
+        settings=mirror.settings,
+        files=files,
+        deletes=deletes,
+        snapshot=MirrorSnapshot(
+            id=snapshot_id,
+            sequence=sequence,
+            # Readers refuse a history that goes back in time, as under a slow clock.
+            timestamp_ms=max(
+                time.time_ns() // 10**6, last.snapshot.timestamp_ms + 1 if last else 0
+            ),
+            summary={name: str(value) for name, value in summary.items()},
+            manifests=tuple(each.model_copy(update={"key": None}) for each in manifests),
+        ),
+        staged=(*_blobs(staged), *manifests),
+        replaces=found.head if found else None,
+        continues=mirror.continues,
+        cleaned=base.cleaned if base else target.number,
+        last_retired=target.number if base else 0,
+        kept_from=last.kept_from if last else 0,
+    )
+    retired = sorted(base.paths - after.paths) if base else ()
+    return after.model_copy(update={"retired": tuple(retired)})
+
+
+_OF_OBJECT = (*Blob.model_fields, "row_count")
+
+
+def _blobs(files: Iterable[MirrorFile]) -> list[Blob]:
+    return [Blob.model_validate(dict(file), extra="ignore") for file in files]

@@ -1,0 +1,333 @@
+"""Reading one table for its mirror.
+
+The task's object is a data file of the mirror as it stands: all rows, or only the new versions.
+Those wait in a temporary file until it is known that they will do. If anything says that the
+mirror would not then equal the source, the table is read whole instead.
+"""
+
+import tempfile
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, ExitStack, aclosing, asynccontextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+from typing import IO, Any
+
+from anyio import to_thread
+
+from offtake.destinations.iceberg.compare import compared
+from offtake.destinations.iceberg.files import DataFile, Positions, in_thread, joined
+from offtake.destinations.iceberg.keys import MirrorKey, SortedKeys
+from offtake.destinations.iceberg.merge import gather, superseded
+from offtake.engine.batch import Read, Take
+from offtake.engine.lanes import lane_for
+from offtake.engine.read import Block, Emit
+from offtake.formats.arrow.iceberg import stored_schema
+from offtake.formats.arrow.spool import temporary_writes
+from offtake.model.errors import Corrupt, ReadFailed
+from offtake.model.lake import Extent
+from offtake.model.limits import MIB
+from offtake.model.manifest import Blob, Reading
+from offtake.model.mirror import Comparison, MirrorColumns, MirrorTable
+from offtake.model.plan import Step
+from offtake.store.objects import read_object
+from offtake.sync.drift import compare
+from offtake.sync.methods import method_of
+from offtake.sync.methods.base import Outcome, ReadWhole
+from offtake.sync.mirror.files import files_of
+from offtake.sync.reader import InputReader
+from offtake.sync.records import MirrorChange, MirrorWork, Produced, Work
+from offtake.sync.removals import key_columns, key_step, on_removal
+from offtake.sync.steps import varied
+
+
+async def read_mirror(reader: InputReader, work: Work, mirror: MirrorWork, emit: Emit) -> Produced:
+    if work.model:
+        from offtake.sync.model_output import model_rows
+
+        counted = _RowTally(emit)
+        states, reading = await model_rows(reader, work, work.model, counted.emit)
+        extent = Extent(whole=True, reason=mirror.whole)
+        produced = _produced(reader, work, reading, counted.rows, extent, mirror.columns)
+        return produced.model_copy(update={"states": tuple(states)})
+    with ExitStack() as stack:
+        return await _MirrorRead(reader, work, mirror, emit, stack).run()
+
+
+class _RowTally:
+    def __init__(self, emit: Emit) -> None:
+        self.rows = 0
+        self._emit = emit
+
+    async def emit(self, block: Block) -> None:
+        self.rows += block.rows
+        await self._emit(block)
+
+
+@dataclass
+class _HeldFile:
+    """Parquet in a file that has no name. Masks have been applied to it, as to any object."""
+
+    file: IO[bytes]
+    rows: int
+    reading: Reading
+    columns: MirrorColumns
+
+    def open(self) -> DataFile:
+        return DataFile(self.file, Blob(path="A temporary file", size_bytes=0, sha256=""))
+
+    def tables(self, columns: MirrorColumns) -> Iterator[Any]:
+        if self.rows:
+            yield from (rows for rows, _ in self.open().groups(stored_schema(columns)))
+
+    async def send(self, emit: Emit) -> None:
+        self.file.seek(0)
+        rows = self.rows
+        while data := await to_thread.run_sync(self.file.read, 4 * MIB):
+            await emit(Block(data, rows))
+            rows = 0
+
+
+class _MirrorRead:
+    def __init__(
+        self, reader: InputReader, work: Work, mirror: MirrorWork, emit: Emit, stack: ExitStack
+    ) -> None:
+        self._reader, self._work, self._mirror = reader, work, mirror
+        self._emit, self._stack = emit, stack
+        (self._table,) = work.inputs
+        self._files = files_of(reader.landing, work)
+        self._outcome = Outcome(self._table.state, ())
+
+    async def run(self) -> Produced:
+        mirror, base, comparison = self._mirror, self._mirror.base, None
+        if mirror.whole or base is None:
+            return await self._stream(self._read_new, mirror.whole)
+        async with self._one_snapshot():
+            try:
+                return await self._changes(base)
+            except ReadWhole as doubt:
+                reason = doubt.reason
+            except _Damaged as damage:
+                reason, comparison = damage.reason, Comparison(missing=max(base.row_count, 1))
+            return await self._stream(self._read_again, reason, comparison)
+
+    async def _stream(
+        self, read: Read, reason: str | None, comparison: Comparison | None = None
+    ) -> Produced:
+        counted = _RowTally(self._emit)
+        reading = await self._reader.core.encode(self._work.written, read, counted.emit)
+        said = self._outcome.extent
+        if self._mirror.whole and said and not said.whole:
+            raise ReadFailed(f"{self._table.step.label} gave only its changes.", fix="Sync again.")
+        extent = Extent(whole=True, reason=reason, compared=comparison)
+        return self._produced(reading, counted.rows, extent, self._mirror.columns)
+
+    async def _changes(self, base: MirrorTable) -> Produced:
+        mirror, table, gone = self._mirror, self._table, None
+        step = _within(self._work.written, base.columns)
+        keys = _within(key_step(self._work), base.columns, key_columns(table.state.key))
+
+        async def hold_gone(read: Read) -> None:
+            nonlocal gone
+            gone = await self._hold(keys, read)
+
+        # Keys first. Where reads share no snapshot, a row that comes between the two is then read.
+        present = None
+        if mirror.reads_keys:
+            only_keys = varied(table.step, fields=table.state.key)
+            present = await self._hold(keys, partial(self._reader.read, only_keys))
+        async with on_removal(self._reader, hold_gone):
+            new = await self._hold(step, self._read_new)
+        if (said := self._outcome.extent) and said.whole:
+            return await self._send(new, said, base.columns)
+        fields = self._outcome.state.fields
+        if fields and not table.sampled and compare("", table.state.fields, fields):
+            raise ReadWhole("its fields changed")  # perhaps with new values in every row
+        columns = new.columns if new.rows else base.columns
+        if not base.columns.grows_to(columns.types):
+            raise ReadWhole("a field needs another type")
+        # Before the mirror is read, which may take longer than a source lets a snapshot idle.
+        changes = self._outcome
+        copy = (
+            await self._hold(_within(step, columns), self._read_again) if mirror.compare else None
+        )
+        try:
+            earlier, positions, replaced = await in_thread(
+                partial(self._locate, base, columns, new, gone, present)
+            )
+            comparison = copy and await self._compare(base, new, copy, earlier, positions)
+        except Corrupt as error:
+            raise _Damaged(error.message.removesuffix(".")) from None
+        if copy and comparison and not comparison.is_equal:
+            extent = Extent(whole=True, reason="it differed from the source", compared=comparison)
+            return await self._send(copy, extent, columns)
+        self._outcome = changes
+        deletes = await in_thread(partial(self._files.write_positions, positions))
+        deleted = {path: len(each) for path, each in positions.items()}
+        unseen = table.state.method in ("cursor", "watermark") and not (present or copy)
+        extent = Extent(
+            whole=False,
+            removed=sum(deleted.values()) - replaced,
+            deletes_unseen=unseen or None,
+            compared=comparison,
+        )
+        produced = await self._send(new, extent, base.columns)
+        change = MirrorChange(columns=columns, deletes=tuple(deletes), deleted=deleted)
+        return produced.model_copy(update={"mirror": change})
+
+    def _locate(
+        self,
+        base: MirrorTable,
+        columns: MirrorColumns,
+        new: _HeldFile,
+        gone: _HeldFile | None,
+        present: _HeldFile | None,
+    ) -> tuple[Positions, Positions, int]:
+        """The positions that were deleted already, those that are now, and how many of these
+        have a new version."""
+        mirror, label = self._mirror, self._table.step.label
+        is_appended = self._table.state.method == "files"
+        key = MirrorKey.of(label, mirror.key, columns.types)
+        if not (new.rows or gone or present or mirror.compare):
+            return {}, {}, 0
+        earlier = self._files.positions(base.deletes, base.files)
+        if not (new.rows or gone or present) or (is_appended and not key):
+            return earlier, {}, 0
+        if key is None:
+            raise ReadWhole("its key lies within a list or within JSON text")
+        with ExitStack() as stack:
+
+            def keys_of(held: _HeldFile | None, *, unique: bool) -> SortedKeys:
+                keys = stack.enter_context(SortedKeys(key if unique else None))
+                if not (held and held.rows):
+                    return keys
+                own = MirrorKey.of(label, mirror.key, held.columns.types)
+                if own is None or own.types != key.types:
+                    raise ReadWhole("its key needs another type")
+                return gather(keys, own, held.columns, [held.open()])
+
+            found = superseded(
+                self._files,
+                base.files,
+                earlier,
+                columns,
+                key,
+                new=keys_of(new, unique=True),
+                gone=keys_of(gone, unique=False),
+                present=keys_of(present, unique=True) if present else None,
+            )
+        if is_appended and found.replaced:
+            raise key.not_unique()
+        if found.unread and not mirror.compare:
+            raise ReadWhole("it has rows that its cursor did not show")
+        return earlier, found.positions, found.replaced
+
+    async def _compare(
+        self, base: MirrorTable, new: _HeldFile, copy: _HeldFile, *deleted: Positions
+    ) -> Comparison:
+        """Of the mirror as the changes would leave it, read from its files as any reader would."""
+        for blob in base.snapshot.manifests:
+            async with aclosing(read_object(self._files.store, blob)) as pieces:
+                async for _ in pieces:
+                    pass
+        columns = copy.columns if copy.rows else new.columns if new.rows else base.columns
+        if not all(
+            it.grows_to(columns.types) for it in (base.columns, *[new.columns] * bool(new.rows))
+        ):
+            return Comparison(different=copy.rows)
+        key = MirrorKey.of(self._table.step.label, self._mirror.key, columns.types)
+
+        def run() -> Comparison:
+            landed = self._files.rows(base.files, columns, joined(*deleted))
+            return compared(copy.tables(columns), chain(landed, new.tables(columns)), key)
+
+        return await in_thread(run)
+
+    async def _read_new(self, take: Take) -> Reading:
+        self._outcome = await method_of(self._table).read(self._reader, take)
+        return Reading(fields=self._outcome.state.fields, warnings=self._outcome.warnings)
+
+    async def _read_again(self, take: Take) -> Reading:
+        self._outcome = await method_of(self._table).read_all(self._reader, take, self._outcome)
+        return Reading(fields=self._outcome.state.fields, warnings=self._outcome.warnings)
+
+    async def _hold(self, step: Step, read: Read) -> _HeldFile:
+        with temporary_writes():
+            file = tempfile.TemporaryFile()  # noqa: SIM115 - closed with the read
+        self._stack.callback(_close, file)
+
+        def write(data: bytes) -> None:
+            with temporary_writes():
+                file.write(data)
+                file.flush()
+
+        counted = _RowTally(lambda block: to_thread.run_sync(write, block.data))
+        reading = await self._reader.core.encode(step, read, counted.emit)
+        columns = (step.mirror or MirrorColumns()).evolved(reading.types or ())
+        return _HeldFile(file, counted.rows, reading, columns)
+
+    async def _send(self, held: _HeldFile, extent: Extent, before: MirrorColumns) -> Produced:
+        if held.rows:
+            await held.send(self._emit)
+        return self._produced(held.reading, held.rows, extent, before)
+
+    def _produced(
+        self, reading: Reading, rows: int, extent: Extent, before: MirrorColumns
+    ) -> Produced:
+        produced = _produced(self._reader, self._work, reading, rows, extent, before)
+        return produced.model_copy(update={"states": (self._outcome.state,)})
+
+    @asynccontextmanager
+    async def _one_snapshot(self) -> AsyncIterator[None]:
+        """A sync of several tables has a lane already. One of one table opens its own."""
+        reader, step = self._reader, self._table.step
+        async with AsyncExitStack() as stack:
+            wanted = step.consistency == "job" and (self._mirror.reads_keys or self._mirror.compare)
+            if wanted and lane_for(await reader.connection(step)) is None:
+                lanes = await reader.core.lanes(reader.target.tenant, step.config_name)
+                if lanes:
+                    await stack.enter_async_context(lanes.open([step], last_try=True))
+            yield
+
+
+class _Damaged(Exception):
+    """A file of the mirror is gone, or is not what was written."""
+
+    def __init__(self, reason: str) -> None:
+        self.reason = reason
+
+
+def _produced(
+    reader: InputReader,
+    work: Work,
+    reading: Reading,
+    rows: int,
+    extent: Extent,
+    before: MirrorColumns,
+) -> Produced:
+    # With no rows, documents have no fields. A reader of the empty table still wants its columns.
+    is_unknown = not rows and not work.model and work.inputs[0].sampled and before.types
+    columns = before if is_unknown else before.evolved(reading.types or ())
+    compares = work.mirror and work.mirror.compare
+    # Rows that were read whole are what any comparison would be made with.
+    comparison = (extent.compared or Comparison()) if compares else None
+    return Produced(
+        **dict(reading) | {"skipped": reader.skipped or None},
+        log_held_bytes=reader.log_held_bytes,
+        output=work.output,
+        row_count=rows,
+        states=(),
+        extent=extent.model_copy(update={"compared": comparison}),
+        mirror=MirrorChange(columns=columns),
+    )
+
+
+def _within(step: Step, columns: MirrorColumns, only: set[str] | None = None) -> Step:
+    """For rows that are to lie beside those of these columns."""
+    types = tuple(each for each in columns.types if only is None or each.name in only)
+    return varied(step, earlier_types=types, mirror=columns)
+
+
+def _close(file: IO[bytes]) -> None:
+    with suppress(OSError):  # a full disk was reported by the write
+        file.close()
