@@ -90,6 +90,11 @@ LANDINGS = {
     "cursor": {"incremental": {"cursor": "at"}},
     "parquet": {"incremental": {"cursor": "at"}, "land": {"schema": "bronze.shop", **PLAIN}},
     "model": {"incremental": {"cursor": "at"}, "model": "SELECT * FROM shop.t"},
+    "capture": {"incremental": {"method": "cdc"}},
+    "capture to parquet": {
+        "incremental": {"method": "cdc"},
+        "land": {"schema": "bronze.shop", **PLAIN},
+    },
 }
 
 
@@ -101,10 +106,13 @@ def test_a_sync(search, project, postgres_db, landing):
         (project.folder / "ingest/t.sql").write_text(model)
     read = {"tables": [{"name": "public.t", "masks": MASKS}]}
     project.on_server(postgres_db, TABLE + insert(1) + insert(2), read=read, **keys)
+    project.sql("CREATE PUBLICATION offtake_shop FOR TABLE t")
     for change in ("", insert(3) + "DELETE FROM t WHERE n = 2; UPDATE t SET at = at + 4"):
         project.sql(change or "SELECT 1")
         assert project.sync()["rowCount"] == 2
         search.said += [project.result.output, project.state()]
+    for entry in project.manifest["deletes"] if "capture" in landing else ():
+        assert token(ID + 2).encode() in (project.lake / entry["path"]).read_bytes()
     search.said += [offtake("preview", project.folder, "--json", env=project.env).output]
     assert token(ID + 1) in search.said[-1]
     search.finds_nothing(project.lake)
