@@ -3,10 +3,12 @@
 import pytest
 
 from offtake import Engine
-from offtake.model.errors import InvalidInput, InvalidJob, ReadFailed
+from offtake.destinations.direct import DirectSink
+from offtake.model.errors import InvalidInput, InvalidJob, ReadFailed, UnknownKey
+from offtake.model.plan import Plan
 from tests.cli.commandline import sqlite
 from tests.masks.tokens import KEY, token, write_lines
-from tests.pipeline.harness import in_background, sqlite_connection
+from tests.pipeline.harness import in_background, job, sqlite_connection
 from tests.rest.api import Answer, connection
 from tests.service_sync.harness import open_service
 
@@ -76,6 +78,26 @@ async def test_a_renamed_table_or_field_is_not_read(tmp_path, people, change, ta
     sqlite(tmp_path / "db.sqlite", f"ALTER TABLE people {change}")
     with pytest.raises(InvalidJob, match="masks"):
         await people.read(table)
+
+
+async def test_a_field_that_appears_after_planning_does_not_land_raw(tmp_path):
+    engine, masks = Engine(mask_key=KEY), {"*": {"email": "hash"}}
+    await engine.connections.create(TENANT, sqlite_connection(tmp_path, PEOPLE) | {"masks": masks})
+    plan = await engine.plan(TENANT, job(["tags"]))
+    sqlite(tmp_path / "db.sqlite", "ALTER TABLE tags ADD COLUMN email TEXT")
+    with pytest.raises(ReadFailed, match="gained the field 'email'"):
+        await engine.run(TENANT, plan, DirectSink(1000))
+
+
+async def test_a_process_with_another_key_gives_no_tokens(tmp_path):
+    planner, reader = Engine(mask_key=KEY), Engine(mask_key=KEY + "2")
+    document = sqlite_connection(tmp_path, PEOPLE) | {"masks": MASKS}
+    for engine in (planner, reader):
+        await engine.connections.create(TENANT, document)
+    sent = (await planner.plan(TENANT, job(["people"]))).model_dump_json()
+    assert KEY not in sent
+    with pytest.raises(UnknownKey, match="same OFFTAKE_MASK_KEY"):
+        await reader.run(TENANT, Plan.model_validate_json(sent), DirectSink(1000))
 
 
 async def test_partitions_parents_and_children_have_the_same_rows(postgres_db):

@@ -196,6 +196,12 @@ class MaskPolicy:
         )
         return masks, failures
 
+    def idle(self, table: Table) -> tuple[Mask, ...]:
+        """Those under `*` that a table with known fields has nothing for."""
+        names = [each.name for each in table.fields]
+        entries = () if table.sampled or self.is_empty else self._entries(table)
+        return tuple(m for m, required in entries if not (required or m.comes_with(names)))
+
     def shown(self, table: Table) -> Table:
         """As discovery may show and keep it."""
         masks = [each.mask for each in self._entries(table)]

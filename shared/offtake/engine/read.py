@@ -62,6 +62,13 @@ class _Outlet:
 
     def declare(self, table: Table) -> Table:
         self._table = table if table.sampled else table.with_fields(self._step.selected(table))
+        for mask in self._step.idle_masks:
+            if mask.comes_with([field.name for field in self._table.fields]):
+                raise ReadFailed(
+                    f"{self._step.label} gained the field {mask.field!r}, which is to be masked,"
+                    " after the job was planned.",
+                    fix="Run it again.",
+                )
         return self._table
 
     async def borrow_slots(self, wanted: int) -> int:

@@ -172,6 +172,7 @@ class Resolution:
             binary=tuple(name for name in decoded if name not in types),
             types=types,
             masks=tuple(masks),
+            idle_masks=self._policy.idle(table),
             discreet=not self._policy.is_empty,
             encoding=encoding,
         )

@@ -52,7 +52,9 @@ class Step(Model):
     types: Mapping[str, TypeWord] = {}
     # In the order to apply them. They come before `types`.
     masks: tuple[Mask, ...] = pydantic.Field((), exclude_if=not_)
-    # Where they need a key. Only its id travels, and `Core.keyed` puts the key back.
+    # Those for any table that has their field, which this one lacked when it was planned.
+    idle_masks: tuple[Mask, ...] = pydantic.Field((), exclude_if=not_)
+    # Where masks need a key. Only its id travels, and `Core.keyed` puts the key back.
     mask_key_id: str | None = pydantic.Field(None, exclude_if=not_)
     mask_key: Unshown[MaskKey | None] = None
     # Whether any table beside it has masks, so that no request or reply of the source is shown.

@@ -263,6 +263,7 @@ def new_input(
             binary=tuple(name for name in decoded if name not in types),
             types=types,
             masks=selected.masks,
+            idle_masks=inventory.policy.idle(table),
             discreet=not inventory.policy.is_empty,
             encoding=encoding,
         ),
