@@ -36,26 +36,36 @@ ReadWith = Callable[[Connector, Take], Awaitable[Reading]]
 
 
 def share_snapshot(steps: Sequence[Step]) -> bool:
-    """Of one connection's steps. One alone has nothing to agree with."""
-    return len(steps) > 1 and (steps[0].consistency == "job" or any(s.capture for s in steps))
+    """Of one connection's steps that have the same `cohort`. One has nothing to agree with."""
+    shares = any(s.consistency == "job" or s.capture or s.cohort is not None for s in steps)
+    return len(steps) > 1 and shares
 
 
 def settle(
-    asked: Consistency | None, connector: Connector, connection: Connection, steps: Sequence[Step]
+    asked: Consistency | None,
+    connector: Connector,
+    connection: Connection,
+    steps: Sequence[Step],
+    *,
+    in_parts: bool = False,
 ) -> list[Step] | Failure:
     """One connection's steps, each with the consistency that it will have."""
     steady = connection.sync_traits(steps[0].relation).snapshot
     chosen: Consistency | None = "table" if steady else None
-    if isinstance(connector, LaneConnector):
+    if asked == "part":
+        chosen = asked if in_parts else chosen
+    elif isinstance(connector, LaneConnector):
         chosen = asked or connector.consistency
-    elif asked == "job":
-        if not steady or len(steps) > 1:
+    elif in_parts and not (steady or asked):
+        chosen = "part"
+    elif asked == "job" or (asked and in_parts):
+        if not steady or (asked == "job" and len(steps) > 1):
             what = "several tables" if steady else "a table"
             return Failure(
                 type="consistency_unavailable",
                 config_name=connection.config_name,
                 detail=f"A {connection.type} connection cannot read {what} as of one moment."
-                " Remove `consistency: job`.",
+                f" Remove `consistency: {asked}`.",
             )
         chosen = asked
     update = {"consistency": chosen, "consistency_asked": asked is not None}
