@@ -85,11 +85,14 @@ def test_a_job(tmp_path, search, postgres_db, keys):
     search.finds_nothing(tmp_path / "out")
 
 
+MIRROR = {"schema": "shop", "format": "iceberg", "compression": "none"}
 LANDINGS = {
     "full": {},
     "cursor": {"incremental": {"cursor": "at"}},
     "parquet": {"incremental": {"cursor": "at"}, "land": {"schema": "bronze.shop", **PLAIN}},
     "model": {"incremental": {"cursor": "at"}, "model": "SELECT * FROM shop.t"},
+    "mirror": {"incremental": {"cursor": "at"}, "land": MIRROR},
+    "mirror by the log": {"incremental": {"method": "cdc"}, "land": MIRROR},
     "capture": {"incremental": {"method": "cdc"}},
     "capture to parquet": {
         "incremental": {"method": "cdc"},

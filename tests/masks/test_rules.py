@@ -203,6 +203,11 @@ def test_a_field_that_no_document_has_fails_the_job(tmp_path, flags, status):
     assert not (tmp_path / "out").exists()
 
 
+def test_a_dropped_field_is_no_column_of_an_empty_table(tmp_path):
+    file = write_lines(tmp_path / "t.ndjson")
+    assert library.read(file, fields=["a", "b"], masks={"a": "drop"}).schema.names == ["b"]
+
+
 def test_a_type_for_the_whole_document_comes_after_its_masks(tmp_path):
     file = write_lines(tmp_path / "t.ndjson", {"who": {"pin": 1234}})
     assert rows(file, "who.pin=redact", flags=["--type", "who=TEXT"]) == [{"who": '{"pin":null}'}]

@@ -4,6 +4,7 @@ import pytest
 
 from tests.cli.commandline import offtake
 from tests.masks.tokens import token, write_lines
+from tests.mirrors.mirrored import Mirrored
 from tests.rest.api import connection
 
 TABLE = """
@@ -94,6 +95,19 @@ def test_no_field_lands_more_openly_until_that_is_accepted(shop, before, entry, 
     assert set(shop.lake.rglob("rows.*")) == files
     assert len(shop.new("--accept-drift")) == 2
     shop.sync()
+
+
+def test_a_mirror_is_replaced_when_its_masks_change(tmp_path):
+    shop = Mirrored(tmp_path).on_sqlite(TABLE, incremental={"cursor": "at"})
+    declare(shop, {"id": "hash", "email": "hash"})
+    shop.sync()
+    shop.sql("DELETE FROM t WHERE id = 1")
+    shop.sync()
+    assert shop.rows() == [{"id": token(2), "email": token("two@example.com"), "at": 200000}]
+    declare(shop, {"email": "drop"})
+    shop.sync(status=1)
+    shop.sync("--accept-drift")
+    assert shop.rows() == [{"id": 2, "at": 200000}]
 
 
 def test_new_documents_may_lack_a_field_that_earlier_ones_had(tmp_path, project):

@@ -154,6 +154,7 @@ def _settle(step: Step, table: Table, spool: Spool) -> list[TypedField]:
     names = [field.name for field in table.fields] or [*table.primary_key]
     if table.sampled and step.fields:
         names = [name if name in names else path_of(name)[0] for name in step.fields]
+    names = [n for n in names if not any(m.rule == "drop" and m.names(n) for m in step.masks)]
     earlier = step.earlier_types or ()
     spool.widen([*map(without_room, earlier)] if step.mirror else earlier)
     return spool.fields(if_empty=names)
