@@ -69,7 +69,7 @@ async def test_migrations_make_exactly_the_tables(url, scripts, metadata):
 
     async with opened(url) as database:
         await migrate(database, scripts)
-        async with database.read() as sql:
+        async with database.schema() as sql:
             await sql.run_sync(check)
 
 
@@ -77,7 +77,7 @@ async def test_catalogs_that_one_process_migrates_together_each_get_every_table(
     async def tables_made(name):
         async with opened(f"sqlite:///{tmp_path}/{name}.db") as database:
             await migrate(database)
-            async with database.read() as sql:
+            async with database.schema() as sql:
                 return await sql.run_sync(lambda connection: inspect(connection).get_table_names())
 
     for made in await asyncio.gather(*map(tables_made, "abcd")):
@@ -134,7 +134,7 @@ async def test_a_transaction_is_whole_and_a_lock_excludes(url):
     async def number(catalog):
         async with catalog.write() as session:
             await lock(session.sql, "counter")
-            taken = (await session.sql.scalars(select(inbox.c.delivery))).all()
+            taken = await session.sql.scalars(select(inbox.c.delivery))
             return await insert_new(session.sql, inbox, delivery=str(len(taken)))
 
     async def abandon(catalog):

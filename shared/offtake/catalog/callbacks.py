@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from sqlalchemy import delete, func, insert, select, update
-from sqlalchemy.ext.asyncio import AsyncConnection
 
 from offtake.catalog.database import insert_new
+from offtake.catalog.sql import Sql
 from offtake.catalog.tables import callback_secret, callbacks
 from offtake.keys import Sealed
 
@@ -35,7 +35,7 @@ def callback_owner(callback_id: str) -> str:
 
 
 class Callbacks:
-    def __init__(self, sql: AsyncConnection) -> None:
+    def __init__(self, sql: Sql) -> None:
         self._sql = sql
 
     async def add(self, callback: Callback) -> None:

@@ -5,7 +5,6 @@ from contextlib import asynccontextmanager
 from typing import Protocol
 
 from sqlalchemy import select
-from sqlalchemy.ext.asyncio import AsyncConnection
 
 from offtake.catalog.callbacks import Callbacks
 from offtake.catalog.database import IDLE_CONNECTIONS, Database, insert_new
@@ -18,6 +17,7 @@ from offtake.catalog.requests import KeptRequests
 from offtake.catalog.retention import Retention
 from offtake.catalog.sign_outs import SignOuts
 from offtake.catalog.sources import SourceRecords
+from offtake.catalog.sql import Sql
 from offtake.catalog.tables import owner
 from offtake.catalog.tasks import Tasks
 from offtake.catalog.uploads import Uploads
@@ -25,7 +25,7 @@ from offtake.model.errors import Conflict, TenantRefused
 
 
 class CatalogSession:
-    def __init__(self, sql: AsyncConnection) -> None:
+    def __init__(self, sql: Sql) -> None:
         self.sql = sql
         self.jobs = JobRecords(sql)
         self.events = Events(sql)

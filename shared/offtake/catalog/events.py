@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 from typing import Any
 
 from sqlalchemy import insert, select
-from sqlalchemy.ext.asyncio import AsyncConnection
 
+from offtake.catalog.sql import Sql
 from offtake.catalog.tables import events
 from offtake.model.event import Payload
 
@@ -38,7 +38,7 @@ class BriefEvent:
 
 
 class Events:
-    def __init__(self, sql: AsyncConnection) -> None:
+    def __init__(self, sql: Sql) -> None:
         self._sql = sql
 
     async def add(self, new: Sequence[BriefEvent]) -> None:

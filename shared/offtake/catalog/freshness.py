@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sqlalchemy import bindparam, delete, insert, select
-from sqlalchemy.ext.asyncio import AsyncConnection
 
+from offtake.catalog.sql import Sql
 from offtake.catalog.tables import freshness
 
 _OF_SOURCE = delete(freshness).where(freshness.c.source == bindparam("source"))
@@ -22,7 +22,7 @@ class TableSuccess:
 
 
 class Freshness:
-    def __init__(self, sql: AsyncConnection) -> None:
+    def __init__(self, sql: Sql) -> None:
         self._sql = sql
 
     async def record(self, tables: Sequence[TableSuccess]) -> None:

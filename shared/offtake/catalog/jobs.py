@@ -3,9 +3,9 @@
 from collections.abc import Collection, Mapping
 
 from sqlalchemy import ColumnElement, Select, bindparam, delete, insert, select, update
-from sqlalchemy.ext.asyncio import AsyncConnection
 
 from offtake.catalog.records import JobRecord
+from offtake.catalog.sql import Sql
 from offtake.catalog.tables import connections, instructions, jobs, pins
 from offtake.keys import Sealed
 from offtake.model.status import Status
@@ -25,7 +25,7 @@ _RELEASE = [delete(each).where(each.c.job_id == bindparam("job")) for each in (p
 
 
 class JobRecords:
-    def __init__(self, sql: AsyncConnection) -> None:
+    def __init__(self, sql: Sql) -> None:
         self._sql = sql
 
     async def add(self, job: JobRecord) -> None:

@@ -6,11 +6,11 @@ from contextlib import suppress
 
 import anyio
 from sqlalchemy import delete, insert, select
-from sqlalchemy.ext.asyncio import AsyncConnection
 
 from offtake.bus.port import Outgoing, Topic
 from offtake.catalog.database import Database, insert_new
 from offtake.catalog.jobs import BATCH
+from offtake.catalog.sql import Sql
 from offtake.catalog.tables import inbox, outbox
 from offtake.model.errors import Unavailable
 
@@ -19,7 +19,7 @@ _POST = insert(outbox)
 
 
 class Mailbox:
-    def __init__(self, sql: AsyncConnection) -> None:
+    def __init__(self, sql: Sql) -> None:
         self._sql = sql
 
     async def first_delivery(self, delivery: str, at: float) -> bool:

@@ -6,7 +6,7 @@ import anyio
 from anyio.lowlevel import RunVar
 from sqlalchemy import Connection, inspect, text
 
-from offtake.catalog.database import Database, lock
+from offtake.catalog.database import Database
 from offtake.model.errors import Conflict
 
 MIGRATIONS = Path(__file__).with_name("migrations")
@@ -18,8 +18,7 @@ _turn = RunVar[anyio.Lock]("migration")
 
 async def migrate(database: Database, scripts: Path = MIGRATIONS) -> None:
     """Safe for several processes that start together."""
-    async with database.write() as connection:
-        await lock(connection, "migrate")
+    async with database.schema() as connection:
         if not await connection.run_sync(_is_current, scripts):
             # Alembic keeps its connection in a global, so two tenants' migrations would mix.
             if _turn.get(None) is None:

@@ -1,8 +1,8 @@
 """What each job was asked, sealed, and kept for as long as the job so that it can be retried."""
 
 from sqlalchemy import insert, select
-from sqlalchemy.ext.asyncio import AsyncConnection
 
+from offtake.catalog.sql import Sql
 from offtake.catalog.tables import requests
 from offtake.keys import Sealed
 
@@ -14,7 +14,7 @@ def request_owner(job_id: str) -> str:
 
 
 class KeptRequests:
-    def __init__(self, sql: AsyncConnection) -> None:
+    def __init__(self, sql: Sql) -> None:
         self._sql = sql
 
     async def add(self, job_id: str, sealed: Sealed) -> None:

@@ -60,7 +60,7 @@ async def _reseal(
     while True:
         async with database.read() as sql:
             stale = query.where(table.c.key_version != keys.current)
-            rows = (await sql.execute(stale)).all()
+            rows = await sql.execute(stale)
         if not rows:
             return count
         for name, version, data in rows:

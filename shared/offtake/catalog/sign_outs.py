@@ -3,14 +3,14 @@
 import time
 
 from sqlalchemy import delete, select
-from sqlalchemy.ext.asyncio import AsyncConnection
 
 from offtake.catalog.database import insert_new
+from offtake.catalog.sql import Sql
 from offtake.catalog.tables import sign_outs
 
 
 class SignOuts:
-    def __init__(self, sql: AsyncConnection) -> None:
+    def __init__(self, sql: Sql) -> None:
         self._sql = sql
 
     async def add(self, session_id: str, keep_until: float) -> None:

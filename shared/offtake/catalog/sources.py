@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from sqlalchemy import delete, insert, select, update
-from sqlalchemy.ext.asyncio import AsyncConnection
 
 from offtake.catalog.jobs import BATCH
+from offtake.catalog.sql import Sql
 from offtake.catalog.tables import bindings, sources
 
 
@@ -33,7 +33,7 @@ def source_owner(name: str) -> str:
 
 
 class SourceRecords:
-    def __init__(self, sql: AsyncConnection) -> None:
+    def __init__(self, sql: Sql) -> None:
         self._sql = sql
 
     async def get(self, name: str, *, lock: bool = False) -> AppliedSource | None:

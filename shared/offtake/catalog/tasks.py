@@ -3,11 +3,11 @@
 from collections.abc import Collection, Sequence
 
 from sqlalchemy import bindparam, case, func, insert, select, update
-from sqlalchemy.ext.asyncio import AsyncConnection
 
 from offtake.catalog.database import lock
 from offtake.catalog.jobs import BATCH
 from offtake.catalog.records import Task
+from offtake.catalog.sql import Sql
 from offtake.catalog.tables import tasks
 from offtake.model.status import TaskState
 
@@ -45,7 +45,7 @@ _NEXT = (
 
 
 class Tasks:
-    def __init__(self, sql: AsyncConnection) -> None:
+    def __init__(self, sql: Sql) -> None:
         self._sql = sql
 
     async def add(self, new: Sequence[Task]) -> None:

@@ -139,7 +139,7 @@ class Tenants:
 async def _holds_catalog(url: str) -> bool:
     database = Database(url)
     try:
-        async with database.read() as sql:
+        async with database.schema() as sql:
             return await sql.run_sync(lambda opened: inspect(opened).has_table(owner.name))
     finally:
         await database.close()

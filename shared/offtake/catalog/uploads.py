@@ -3,15 +3,15 @@
 from collections.abc import Collection
 
 from sqlalchemy import delete, select, update
-from sqlalchemy.ext.asyncio import AsyncConnection
 
 from offtake.catalog.database import insert_new
 from offtake.catalog.jobs import BATCH
+from offtake.catalog.sql import Sql
 from offtake.catalog.tables import uploads
 
 
 class Uploads:
-    def __init__(self, sql: AsyncConnection) -> None:
+    def __init__(self, sql: Sql) -> None:
         self._sql = sql
 
     async def add(self, job_id: str, key: str) -> None:
