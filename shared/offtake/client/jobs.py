@@ -3,28 +3,29 @@
 import hashlib
 import time
 from collections.abc import AsyncGenerator, Mapping
-from contextlib import aclosing
 from functools import partial
 from typing import Any
 from urllib.parse import quote
 
 import anyio
 
+from offtake.client.downloads import download_to_folder, fetch_from, verified
 from offtake.client.wire import ApiWire, segment
 from offtake.destinations.copy import copy_result
-from offtake.engine.ports import BLOCK_BYTES, Sink
+from offtake.destinations.folder import FolderSink
+from offtake.engine.ports import Sink
 from offtake.model.errors import Conflict, Corrupt, InvalidJob, NotFound, Unavailable
 from offtake.model.job import JobRequest
 from offtake.model.manifest import Blob, Manifest, checksums
 from offtake.model.paths import MANIFEST, SIGNATURE
 from offtake.model.report import Report
 from offtake.model.status import JobView, Status
-from offtake.store.objects import Altered, checked
 from offtake.web.documents import JobDetail, JobPage
 
 Request = JobRequest | Mapping[str, Any]
 
 _POLL_SECONDS = 30
+_OUTAGE_SECONDS = 60
 
 
 class RemoteJobs:
@@ -45,7 +46,7 @@ class RemoteJobs:
     async def get(self, job_id: str, *, wait: float = 0) -> JobDetail:
         return await self._wire.fetch(JobDetail, "GET", _path(job_id), wait=wait)
 
-    async def wait(self, job_id: str, *, outage_seconds: float = 60) -> JobDetail:
+    async def wait(self, job_id: str, *, outage_seconds: float = _OUTAGE_SECONDS) -> JobDetail:
         """The job once it has ended, however it did. Outlasts a restart of the service."""
         down_since = None
         while True:
@@ -86,16 +87,11 @@ class RemoteJobs:
         except NotFound:
             return None
 
-    async def read(self, job_id: str, blob: Blob) -> AsyncGenerator[bytes]:
+    def read(
+        self, job_id: str, blob: Blob, *, outage_seconds: float = _OUTAGE_SECONDS
+    ) -> AsyncGenerator[bytes]:
         """Stream one object of the manifest. It is proved only once this ends without an error."""
-        try:
-            async with aclosing(checked(self._fetch(job_id, blob), blob)) as pieces:
-                async for piece in pieces:
-                    yield piece
-        except Altered:
-            raise Corrupt(
-                f"{blob.path} does not match its digest.", fix="Download it again."
-            ) from None
+        return verified(self._fetch(job_id, outage_seconds, blob, 0), blob)
 
     async def document(self, job_id: str) -> bytes:
         """A direct job's result, checked against its digest."""
@@ -104,16 +100,28 @@ class RemoteJobs:
             raise Conflict("The job is not in direct mode.", fix="Download it to a folder.")
         return b"".join([piece async for piece in self.read(job_id, manifest.direct)])
 
-    async def download(self, job_id: str, sink: Sink) -> Manifest:
-        """Give the sink the tables of any completed job: all of them, checked, or none."""
-        manifest = await self.manifest(job_id)
-        await copy_result(manifest, partial(self.read, job_id), sink, await self.signature(job_id))
+    async def download(
+        self, job_id: str, sink: Sink, *, outage_seconds: float = _OUTAGE_SECONDS
+    ) -> Manifest:
+        """Give the sink the tables of any completed job: all of them, checked, or none.
+
+        A transfer that breaks goes on from there. In a folder, so does a later download.
+        """
+        manifest, signature = await self.manifest(job_id), await self.signature(job_id)
+        if isinstance(sink, FolderSink):
+            await download_to_folder(
+                manifest, partial(self._fetch, job_id, outage_seconds), sink, signature
+            )
+        else:
+            read = partial(self.read, job_id, outage_seconds=outage_seconds)
+            await copy_result(manifest, read, sink, signature)
         return manifest
 
-    async def _fetch(self, job_id: str, blob: Blob) -> AsyncGenerator[bytes]:
-        async with self._wire.open("GET", f"{_path(job_id)}/result/{quote(blob.path)}") as response:
-            async for piece in response.aiter_bytes(BLOCK_BYTES):
-                yield piece
+    def _fetch(
+        self, job_id: str, outage_seconds: float, blob: Blob, start: int
+    ) -> AsyncGenerator[bytes]:
+        path = f"{_path(job_id)}/result/{quote(blob.path)}"
+        return fetch_from(self._wire, path, start, blob.size_bytes, outage_seconds)
 
 
 def _path(job_id: str) -> str:

@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
-from typing import TypeVar
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from typing import Any, TypeVar
 
 import httpx
 from pydantic import BaseModel
@@ -53,14 +53,22 @@ class ApiWire:
     async def close(self) -> None:
         await self._http.aclose()
 
-    @asynccontextmanager
-    async def open(
+    def open(
         self, method: str, path: str, body: object = None, **query: Parameter
-    ) -> AsyncIterator[httpx.Response]:
+    ) -> AbstractAsyncContextManager[httpx.Response]:
         content = None if body is None else json.dumps(body)
         params = {name: value for name, value in query.items() if value is not None}
+        return self._send(method, path, content=content, params=params)
+
+    def open_from(self, path: str, start: int) -> AbstractAsyncContextManager[httpx.Response]:
+        """The reply is a 206 if it starts at that byte, and otherwise has them all."""
+        ranged = {"Range": f"bytes={start}-"} if start else {}
+        return self._send("GET", path, headers=ranged)
+
+    @asynccontextmanager
+    async def _send(self, method: str, path: str, **parts: Any) -> AsyncIterator[httpx.Response]:
         try:
-            async with self._http.stream(method, path, content=content, params=params) as response:
+            async with self._http.stream(method, path, **parts) as response:
                 if not response.is_success:
                     raise self._error(response.status_code, await response.aread())
                 yield response

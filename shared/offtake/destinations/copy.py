@@ -15,21 +15,26 @@ async def copy_result(
     sink: Sink,
     signature: bytes | None,
 ) -> None:
-    """All of its tables, or none. A sink that can sign, and has no key, gets the `signature`."""
+    """All of its tables, or none."""
     try:
         for entry in manifest.objects:
             async with sink.open(entry.path) as out, aclosing(read(entry)) as pieces:
                 async for piece in pieces:
                     await out.write(piece)
-        if signature and hasattr(sink, "sign") and sink.sign is None:
-            sink.sign = lambda data: signature
-            try:
-                await sink.commit(manifest)
-            finally:
-                sink.sign = None  # it is of this manifest alone
-        else:
-            await sink.commit(manifest)
+        await commit_copy(manifest, sink, signature)
     except BaseException:
         with anyio.CancelScope(shield=True):
             await sink.abort()
         raise
+
+
+async def commit_copy(manifest: Manifest, sink: Sink, signature: bytes | None) -> None:
+    """A sink that can sign, and has no key, gets the `signature`."""
+    if signature and hasattr(sink, "sign") and sink.sign is None:
+        sink.sign = lambda data: signature
+        try:
+            await sink.commit(manifest)
+        finally:
+            sink.sign = None  # it is of this manifest alone
+    else:
+        await sink.commit(manifest)

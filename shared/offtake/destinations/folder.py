@@ -47,7 +47,7 @@ class FolderSink:
         # Held in the worker thread, which outlives a task that asyncio cancels.
         self._turn = threading.Lock()
         self._reserved: set[str] = set()
-        self._files: dict[str, GrowingFile] = {}
+        self._files: dict[str, Path] = {}
 
     async def __aenter__(self) -> Self:
         await self.recover()
@@ -73,13 +73,17 @@ class FolderSink:
     @asynccontextmanager
     async def open(self, path: str) -> AsyncIterator[Writer]:
         await self.reserve([path])
-        failing = partial(_failing, self.path)
-        with failing():
-            file = GrowingFile(self._staging.file(os.urandom(8).hex()), failing)
+        fails = partial(failing, self.path)
+        with fails():
+            file = GrowingFile(self._staging.file(os.urandom(8).hex()), fails)
         with closing(file):
             yield file
             await file.finish()
-            self._files[path] = file
+            self.adopt(path, file.path)
+
+    def adopt(self, path: str, file: Path) -> None:
+        """In place of `open`: a finished file under the folder, which `commit` moves."""
+        self._files[path] = file
 
     async def commit(self, manifest: Manifest) -> None:
         await self._in_turn(self._commit, manifest)
@@ -94,7 +98,7 @@ class FolderSink:
                 work(*arguments)
 
         # Once started, the work runs to its end even if the caller is cancelled.
-        with _failing(self.path):
+        with failing(self.path):
             await anyio.to_thread.run_sync(alone)
 
     def _recover(self) -> None:
@@ -120,9 +124,9 @@ class FolderSink:
     def _commit(self, manifest: Manifest) -> None:
         paths = [entry.path for entry in manifest.objects]
         old = self._reserve(paths)  # again, since the folder may have changed during the read
-        sizes = {path: file.size for path, file in self._files.items()}
+        sizes = {path: file.stat().st_size for path, file in self._files.items()}
         records = listing.records_of(manifest, sizes, self.sign)
-        staged = {path: self._files[path].path for path in paths}
+        staged = {path: self._files[path] for path in paths}
         for path, data in records.items():
             staged[path] = self._staging.file(path)
             write_durably(staged[path], data)
@@ -141,7 +145,7 @@ class FolderSink:
 
 
 @contextmanager
-def _failing(root: Path) -> Iterator[None]:
+def failing(root: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:

@@ -19,6 +19,7 @@ from offtake.store.manifests import load_manifest, sign_manifest
 from offtake.store.objects import ObjectWriter, read_object, write_object
 from offtake.store.port import Store
 from offtake.store.seal import Seal
+from offtake.store.spans import read_span
 
 # From a tenant to the store in which its syncs land.
 Lakes = Callable[[str], Store]
@@ -74,6 +75,9 @@ class StoredResult:
 
     def read(self, blob: Blob, *, as_stored: bool = False) -> AsyncGenerator[bytes]:
         return read_object(self.store, blob, self._seal(blob.path), as_stored=as_stored)
+
+    def read_span(self, blob: Blob, span: range) -> AsyncGenerator[bytes]:
+        return read_span(self.store, blob, self._seal(blob.path), span)
 
     async def copy_to(self, sink: Sink, manifest: Manifest) -> None:
         """Give the sink the plain result, as `offtake run` would have."""

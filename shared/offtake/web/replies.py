@@ -18,6 +18,11 @@ from offtake.web.documents import ProblemDocument
 
 PROBLEM_TYPE = "application/problem+json"
 
+
+class PastTheEnd(errors.Refused):
+    code = "range_not_satisfiable"
+
+
 # An error takes the status of its nearest class here.
 _STATUS: dict[type, int] = {
     errors.InvalidInput: 400,
@@ -26,6 +31,7 @@ _STATUS: dict[type, int] = {
     errors.NotFound: 404,
     errors.Conflict: 409,
     errors.LimitExceeded: 413,
+    PastTheEnd: 416,
     errors.Refused: 422,
     errors.Corrupt: 500,
     errors.UnknownKey: 500,

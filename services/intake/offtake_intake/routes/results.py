@@ -6,6 +6,7 @@ from contextlib import aclosing
 from typing import Any
 
 from fastapi import APIRouter, Response
+from starlette.datastructures import Headers
 from starlette.types import Receive, Scope, Send
 
 from offtake.destinations.service import StoredResult
@@ -15,8 +16,10 @@ from offtake.model.manifest import Blob, checksums
 from offtake.model.paths import CHECKSUMS, DOCUMENT, MANIFEST, SIGNATURE
 from offtake.pipeline.runtime import until
 from offtake.web.api import Tenant
+from offtake.web.replies import PastTheEnd, problem
 from offtake_intake.jobs import JobDesk
 from offtake_intake.routes.jobs import JobId
+from offtake_intake.routes.ranges import span_asked
 
 JSON, TEXT = "application/json", "text/plain"
 
@@ -62,10 +65,17 @@ async def object_reply(jobs: JobDesk, tenant: str, job_id: str, path: str) -> Re
 
 
 class Download(Response):
-    """Never looks whole unless it is: the last bytes wait for the digest, under Content-Length."""
+    """Never looks whole unless it is: the last bytes wait for the digest, under Content-Length.
+
+    A range has no digest of its own. Its reader checks the whole, once it has the rest.
+    """
 
     def __init__(self, result: StoredResult, blob: Blob, media_type: str) -> None:
-        headers = {"Content-Length": str(blob.size_bytes), **_digest_headers(blob.sha256)}
+        headers = {
+            "Content-Length": str(blob.size_bytes),
+            "Accept-Ranges": "bytes",
+            **_digest_headers(blob.sha256),
+        }
         super().__init__(headers=headers, media_type=media_type)
         self._result = result
         self._blob = blob
@@ -75,10 +85,28 @@ class Download(Response):
             while (await receive())["type"] != "http.disconnect":
                 pass
 
-        async with until(gone), aclosing(self._result.read(self._blob)) as pieces:
+        result, blob, size = self._result, self._blob, self._blob.size_bytes
+        span = span_asked(Headers(scope=scope), size, self.headers["ETag"])
+        if span is not None:
+            if not span:
+                refusal = problem(PastTheEnd(f"The object has only {size:,} bytes."))
+                refusal.headers["Content-Range"] = f"bytes */{size}"
+                await refusal(scope, receive, send)
+                return
+            self.status_code = 206
+            self.headers["Content-Length"] = str(len(span))
+            self.headers["Content-Range"] = f"bytes {span.start}-{span.stop - 1}/{size}"
+        body = result.read_span(blob, span) if span and len(span) < size else result.read(blob)
+        async with until(gone), aclosing(body) as pieces:
             # Read before answering, so that most damage still gets a proper error.
             piece: bytes | None = await anext(pieces)
-            await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+            await send(
+                {
+                    "type": "http.response.start",
+                    "status": self.status_code,
+                    "headers": self.raw_headers,
+                }
+            )
             while piece is not None:
                 await send({"type": "http.response.body", "body": piece, "more_body": True})
                 piece = await anext(pieces, None)
@@ -95,6 +123,7 @@ def _digest_headers(sha256: str) -> dict[str, str]:
 
 
 def _described(*media_types: str) -> dict[int | str, dict[str, Any]]:
-    digest = {"description": "The body's SHA-256 (RFC 9530).", "schema": {"type": "string"}}
+    digest = {"description": "The whole object's SHA-256 (RFC 9530).", "schema": {"type": "string"}}
     content: dict[str, Any] = {media_type: {} for media_type in media_types}
-    return {200: {"content": content, "headers": {"Repr-Digest": digest}}}
+    whole = {"content": content, "headers": {"Repr-Digest": digest}}
+    return {200: whole, 206: whole | {"description": "The bytes that `Range` asked for."}}
