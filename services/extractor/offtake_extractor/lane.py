@@ -17,8 +17,8 @@ from offtake_extractor.attempt import Attempt, Fenced
 async def under_snapshot(attempt: Attempt, read: Callable[[], Awaitable[None]]) -> None:
     tasks = await persist(attempt.sharing)
     last_try = sum(task.failures for task in tasks) >= SNAPSHOT_TRIES - 1
-    engine, tenant, name = attempt.platform.engine, attempt.tenant, attempt.config_name
-    lanes = await persist(partial(engine.lanes, tenant, name))
+    engine, tenant, name = await persist(attempt.kind.engine), attempt.tenant, attempt.config_name
+    lanes = await persist(partial(engine.lanes, tenant, name, shared=True))
     if lanes is None:
         raise ReadFailed(
             f"This extractor cannot read the tables of {name} from one snapshot.",

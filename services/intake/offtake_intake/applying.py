@@ -39,6 +39,8 @@ class Applying:
         self._sources = change.session.sources
         self._writes = not dry_run
         self.retired: list[AppliedSource] = []
+        # As they were, those that now land in another schema.
+        self.moved: list[AppliedSource] = []
 
     async def apply(self, wanted: Sequence[Wanted], retire: Sequence[str], rebind: bool) -> Applied:
         await lock(self._change.session.sql, "sources")
@@ -132,6 +134,7 @@ class Applying:
             new.due_at = old.due_at  # so that a tick that is due just now is not lost
         if self._writes:
             await (self._sources.save(new) if old else self._sources.add(new))
+            self.moved += [old] if old and old.land["schema"] != new.land["schema"] else []
         action = "update" if old else "create"
         return SourceChange(name=source.name, action=action, differences=differences)
 

@@ -7,9 +7,11 @@ from datetime import UTC, datetime
 import anyio
 
 from offtake.catalog.sources import AppliedSource
+from offtake.engine.tasks import task_group
 from offtake.model.errors import OfftakeError
 from offtake.model.event import SyncSkipped
 from offtake.model.report import ErrorInfo
+from offtake.pipeline.capture import needs_no_sync
 from offtake.pipeline.change import Change, changing
 from offtake.pipeline.platform import Platform
 from offtake.pipeline.runtime import contained, for_each_tenant, until
@@ -35,17 +37,29 @@ class Scheduler:
         now = self._clock()
         async with (await self._platform.catalogs.of(tenant)).read() as session:
             names = await session.sources.due(now)
-        for name in names:
-            with contained("scheduling", source=name):
-                await self._fire(tenant, name, now)
+            due = [await session.sources.get(name) for name in names]
 
-    async def _fire(self, tenant: str, name: str, now: float) -> None:
+        async def look_first(applied: AppliedSource) -> None:
+            with contained("scheduling", source=applied.name):
+                skip = await needs_no_sync(self._platform, tenant, applied)
+                await self._fire(tenant, applied.name, now, skip=skip)
+
+        async with task_group() as group:
+            for applied in filter(None, due):
+                if "every" in (applied.schedule or ()):
+                    group.start_soon(look_first, applied)
+                    continue
+                with contained("scheduling", source=applied.name):
+                    await self._fire(tenant, applied.name, now)
+
+    async def _fire(self, tenant: str, name: str, now: float, *, skip: bool = False) -> None:
         """The tick is used up in the transaction that admits its job, so it fires just once."""
         async with changing(self._platform, tenant) as change:
             applied = await change.session.sources.get(name, lock=True)
             if applied is None or applied.due_at is None or applied.due_at > now:
                 return
-            await _start(change, applied, datetime.fromtimestamp(applied.due_at, UTC))
+            if not skip:
+                await _start(change, applied, datetime.fromtimestamp(applied.due_at, UTC))
             # From now and not from the tick, so that one sync makes up for all that were missed.
             applied.due_at = next_tick(Schedule.model_validate(applied.schedule), now)
             await change.session.sources.save(applied)

@@ -17,7 +17,7 @@ from offtake.model.event import SourceChanged
 from offtake.model.lake import SyncManifest
 from offtake.model.status import JobView
 from offtake.pipeline.change import changing
-from offtake.pipeline.kinds.sync import engine_for, lake_of
+from offtake.pipeline.kinds.sync import consumer_of, engine_for, lake_of
 from offtake.pipeline.platform import Platform
 from offtake.pipeline.syncs import admit_sync, running_sync, unsealed
 from offtake.sources.bindings import checked, offered_source
@@ -58,10 +58,12 @@ class SourceDesk:
                 if each.action != "unchanged":
                     change.announce_alone(SourceChanged(source=each.name, action=each.action))
         await self._forget(tenant, applying.retired)
+        for old in applying.moved:
+            await self._leave_log(tenant, old, None)
         return applied
 
     async def retire(self, tenant: str, name: str) -> None:
-        """Removes its schedule and its cursors, and cancels its sync. What has landed stays."""
+        """Removes its schedule, cursors and slot, and cancels its sync. What has landed stays."""
         await self._load(tenant, name)
         await self.apply(tenant, Application(retire=(name,)))
 
@@ -124,8 +126,10 @@ class SourceDesk:
         )
 
     async def reset(self, tenant: str, name: str, tables: Sequence[str] = ()) -> SourceState:
-        landing = self._landing(tenant, await self._idle(tenant, name, "reset"))
-        return _state(name, await state.reset(landing, tables))
+        applied = await self._idle(tenant, name, "reset")
+        left = await state.reset(self._landing(tenant, applied), tables)
+        await self._leave_log(tenant, applied, left)
+        return _state(name, left)
 
     async def _vetted(self, tenant: str, offered: Offered) -> Wanted:
         source = offered_source(offered.source)
@@ -152,8 +156,21 @@ class SourceDesk:
             except OfftakeError as error:
                 error.message += f" {applied.name} is retired, but its cursors are still there."
                 failed = error
+            try:
+                await self._leave_log(tenant, applied, None)
+            except OfftakeError as error:
+                error.message += f" {applied.name} is retired."
+                failed = error
         if failed:
             raise failed
+
+    async def _leave_log(
+        self, tenant: str, applied: AppliedSource, left: SyncManifest | None
+    ) -> None:
+        """Only a source that has a slot is unsealed, so that one whose key is lost can go too."""
+        if await self._landing(tenant, applied).log.consumer():
+            source = unsealed(self._platform.keys, tenant, applied)
+            await consumer_of(self._platform, tenant, source).was_reset(left)
 
     async def _load(self, tenant: str, name: str) -> AppliedSource:
         async with (await self._platform.catalogs.of(tenant)).read() as session:

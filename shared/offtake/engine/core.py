@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, Self
 
 from offtake.engine.batch import Take
+from offtake.engine.capture import LogConnector
 from offtake.engine.connections import CheckTenant, Connections
 from offtake.engine.deadline import Deadline
 from offtake.engine.discovery import Discovery
@@ -132,11 +133,11 @@ class Core:
             else:
                 verdict.steps += outcome
 
-    async def lanes(self, tenant: str, name: str) -> Lanes | None:
-        """None if the connection's type logs in for each read."""
+    async def lanes(self, tenant: str, name: str, *, shared: bool = False) -> Lanes | None:
+        """None if the connection's type logs in for each read. `shared` is for one snapshot."""
         connection = await self.connections.get(tenant, name)
         connector = self.connectors.open(tenant, connection)
-        if isinstance(connector, LaneConnector):
+        if isinstance(connector, LaneConnector) or (shared and isinstance(connector, LogConnector)):
             return Lanes(connection, connector, self.stall_seconds)
         return None
 

@@ -132,7 +132,9 @@ class _Reads:
         self._read_ended = anyio.Event()
 
     async def run(self, name: str, tries: int) -> None:
-        lanes = await self._core.lanes(self._tenant, name) if len(self._order) > 1 else None
+        lanes = None
+        if len(self._order) > 1:
+            lanes = await self._core.lanes(self._tenant, name, shared=bool(self._shared))
         if tries == 1:  # nothing can be written twice
             self._parts.clear()
         for _ in range(tries - 1):

@@ -62,6 +62,7 @@ class SourceView(Model):
     type: str
     land: str = Field(description="The schema that it lands in.")
     cron: str | None = None
+    every: str | None = None
     time_zone: str | None = None
     origin: Origin | None = None
     applied_at: AwareDatetime

@@ -10,6 +10,7 @@ from functools import cached_property, partial
 from offtake.catalog.records import JobRecord, Task
 from offtake.destinations.direct import render
 from offtake.destinations.service import StoredResult, job_prefix
+from offtake.engine.core import Core
 from offtake.engine.extraction import Extraction
 from offtake.engine.read import BorrowSlots, Emit
 from offtake.model.errors import Conflict, Corrupt
@@ -52,6 +53,9 @@ class ExtractionKind:
         if step is None:
             return None
         return await self._extraction.read(step, emit, borrow)
+
+    async def engine(self) -> Core:
+        return self._platform.engine
 
     async def output(self, task_id: str) -> Output | None:
         step = await instruction(self._platform, self._tenant, task_id, Step)

@@ -10,6 +10,7 @@ from typing import Protocol
 
 from offtake.catalog.records import Task
 from offtake.destinations.service import StoredResult
+from offtake.engine.core import Core
 from offtake.engine.job import R, Receipt
 from offtake.engine.read import BorrowSlots, Emit
 from offtake.model.base import Model
@@ -67,6 +68,9 @@ class JobKind(Protocol):
 
     async def read(self, task_id: str, emit: Emit, borrow: BorrowSlots) -> Model | None:
         """Emit a task's rows. Returns what `commit` must know of them, with their `fields`."""
+
+    async def engine(self) -> Core:
+        """One that has the job's connections."""
 
     async def output(self, task_id: str) -> Output | None: ...
 

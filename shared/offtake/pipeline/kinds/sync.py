@@ -22,6 +22,7 @@ from offtake.pipeline.lifecycle import Undecided
 from offtake.pipeline.platform import Platform
 from offtake.pipeline.runtime import explain, persist
 from offtake.sources.model import DeclaredSource
+from offtake.sync.capture.consumer import LogConsumer
 from offtake.sync.commit import REFUSALS
 from offtake.sync.job import Sync, SyncRequest
 from offtake.sync.records import Prepared, Produced, Work
@@ -57,6 +58,11 @@ async def engine_for(platform: Platform, tenant: str, source: DeclaredSource) ->
     return engine
 
 
+def consumer_of(platform: Platform, tenant: str, source: DeclaredSource) -> LogConsumer:
+    landing = Landing(lake_of(platform, tenant), tenant, source.name, source.land)
+    return LogConsumer(landing, tenant, source, partial(engine_for, platform, tenant, source))
+
+
 async def discard_staging(platform: Platform, leftover: str) -> None:
     target = SyncTarget.model_validate_json(leftover.removeprefix(STAGING))
     await lake_of(platform, target.tenant).of(target).discard(target)
@@ -80,6 +86,9 @@ class SyncKind:
             return None
         sync = await self._connected(request)
         tasks = [(sync.output(work), work) for work in await sync.plan(request)]
+        if request.source.captures:  # in case the last sync's sink could not reach the source
+            consumer = consumer_of(self._platform, self._tenant, request.source)
+            await consumer.planned(sync.prepared, partial=bool(request.tables))
         return Planned(tasks, {self._plan_id: sync.prepared}, [_staging(sync.prepared.target)])
 
     async def read(self, task_id: str, emit: Emit, borrow: BorrowSlots) -> Produced | None:
@@ -88,6 +97,12 @@ class SyncKind:
         if request is None or work is None:
             return None
         return await (await self._connected(request)).read(work, emit, borrow)
+
+    async def engine(self) -> Core:
+        request = await self._instruction(self._job.id, SyncRequest)
+        if request is None:
+            return self._platform.engine
+        return await engine_for(self._platform, self._tenant, request.source)
 
     async def output(self, task_id: str) -> Output | None:
         work = await self._instruction(task_id, Work)
@@ -130,6 +145,9 @@ class SyncKind:
         sync = Sync(self._platform.engine, lake, self._tenant)
         sync.prepared = prepared
         manifest = await sync.commit(receipts_of(tasks, Produced))
+        if request := await self._instruction(self._job.id, SyncRequest):
+            consumer = consumer_of(self._platform, self._tenant, request.source)
+            await consumer.committed(prepared, manifest, partial=bool(request.tables))
         key = lake.of(target).manifest_key(target.number)
         hmac, sha256 = await sign_landed(lake.store, keys, self._tenant, key)
         outcome = JobCompleted.of(manifest, key, hmac, sha256, source=target.source)

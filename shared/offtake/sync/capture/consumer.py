@@ -5,6 +5,7 @@ So a source that has let go of more than that is a gap, and never our own doing.
 """
 
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Self
@@ -22,7 +23,7 @@ from offtake.sync.records import Prepared
 
 # While the log is idle, how often the tables that it cannot speak for are copied.
 COPY_EVERY = timedelta(minutes=1)
-_TELL_SECONDS = 60
+_TELL_SECONDS = 15
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,12 @@ class LogConsumer:
             return core
 
         return cls(Landing(lake, tenant, source.name, source.land), tenant, source, connect)
+
+    async def planned(self, prepared: Prepared, *, partial: bool) -> None:
+        """Release what earlier syncs have landed. If that fails, so will the sync, and say why."""
+        states = [table.state for work in prepared.work for table in work.inputs]
+        with suppress(OfftakeError):
+            await self.release([*states, *(prepared.carried if partial else ())])
 
     async def committed(
         self, prepared: Prepared, manifest: SyncManifest, *, partial: bool
