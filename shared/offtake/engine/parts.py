@@ -1,76 +1,14 @@
-"""Cutting a plan's tables into parts, and checking that the parts make one table again."""
+"""Checking that the parts that were read make one table again."""
 
 from collections import Counter, defaultdict
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from offtake.engine.discretion import discreetly
 from offtake.engine.job import Receipt
 from offtake.engine.masks import not_met
-from offtake.engine.ports import Connector, LaneConnector, SplitConnector
-from offtake.engine.shape import over_limit
 from offtake.model.consistency import SnapshotLost
-from offtake.model.errors import InvalidJob
-from offtake.model.limits import Limits
 from offtake.model.manifest import Column, Reading
-from offtake.model.parts import Parts, TablePart, changed_between_parts
-from offtake.model.plan import Plan, Step
-
-# The fields of a step that its format would give a type only after it has seen their values.
-OpenFields = Callable[[Step], Awaitable[Sequence[str]]]
-
-_NAMED_FIELDS = 5
-
-
-async def cut(
-    connector: Connector, step: Step, parts: Parts, steady: bool, open_fields: OpenFields
-) -> list[Step]:
-    """A table's parts, of which there may be one. `steady` is its trait `snapshot`."""
-    found: Sequence[TablePart] = ()
-    warnings = step.warnings
-    can_hold = step.consistency == "part" or isinstance(connector, LaneConnector)
-    if isinstance(connector, SplitConnector) and can_hold and not step.query and parts != 1:
-        with discreetly(step.masks, anyway=step.discreet):
-            found = await connector.split(step, parts)
-    steps = [_part(step, number, each) for number, each in enumerate(found)]
-    if len(steps) > 1 and step.encoding.is_typed and (names := await open_fields(steps[0])):
-        listed = ", ".join(map(repr, names[:_NAMED_FIELDS])) + ", …" * (len(names) > _NAMED_FIELDS)
-        warnings += (
-            f"{step.label} is one part, as only all of its values can give a type to {listed}. To"
-            " split it, name its fields and give those a type in `types` (--type), or use NDJSON.",
-        )
-    elif len(steps) > 1:
-        return steps
-    elif parts not in ("auto", 1) and (step.estimated_rows or 0) > parts:
-        warnings += (f"{step.label} is one part, as it has nothing that it can be split by.",)
-    whole: dict[str, object] = {"part": 0, "path": _path(step, 0), "warnings": warnings}
-    if step.consistency == "part":
-        whole["consistency"] = "table" if steady else None
-    return [step.model_copy(update=whole)]
-
-
-def with_parts(connections: Iterable[Sequence[Step]], limits: Limits) -> Plan:
-    """From each connection's steps, once they are cut."""
-    steps: list[Step] = []
-    for own in connections:
-        # A table's parts must not go on without their snapshot, as whole tables may.
-        strict = {"consistency_asked": True} if any(step.bounds for step in own) else {}
-        steps += (step.model_copy(update=strict) for step in own)
-    count = sum(bool(step.bounds) for step in steps)
-    if failures := [*over_limit(limits, "max_parts", count, "parts")]:
-        raise InvalidJob(failures)
-    return Plan(steps=tuple(steps))
-
-
-def _part(step: Step, number: int, part: TablePart) -> Step:
-    own = {"part": number, "path": _path(step, number), "bounds": part.bounds}
-    more = {"estimated_rows": part.estimated_rows, "warnings": step.warnings + part.warnings}
-    return step.model_copy(update=own | more)
-
-
-def _path(step: Step, number: int) -> str:
-    ending = step.encoding.ending
-    return f"{step.path.removesuffix(ending)}/part-{number:05}{ending}"
+from offtake.model.parts import changed_between_parts
 
 
 def agreed(receipts: Sequence[Receipt[Reading]]) -> Iterator[Receipt[Reading]]:
