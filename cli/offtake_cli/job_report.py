@@ -33,7 +33,7 @@ def show_job(job: "JobView", as_json: bool) -> None:
         return
     tasks = [
         (
-            f"  {task.config_name}.{task.table}",
+            f"  {task.config_name}.{task.table}" + f", part {task.part}" * (task.part is not None),
             task.state,
             output.count(task.row_count, "row"),
             output.size(task.size_bytes),

@@ -137,6 +137,7 @@ def _task_view(task: Task) -> TaskView:
     return TaskView(
         config_name=task.config_name,
         table=task.table_name,
+        part=task.part,
         state=task.state,
         attempt=task.attempt,
         row_count=task.row_count,

@@ -5,7 +5,7 @@ import time
 from offtake.catalog.records import JobRecord, Task
 from offtake.engine.deadline import Deadline
 from offtake.model.errors import NotFound, OfftakeError, Unavailable
-from offtake.model.event import JobPlanned, TableRef, fitted
+from offtake.model.event import JobPlanned, TaskRef, fitted
 from offtake.model.status import Status
 from offtake.pipeline import lifecycle, snapshots
 from offtake.pipeline.change import Change, changing_job
@@ -58,12 +58,15 @@ async def _plan(platform: Platform, tenant: str, admitted: JobRecord) -> None:
 
 async def _fan_out(change: Change, job: JobRecord, plan: Planned) -> None:
     tasks, instructions = [], dict(plan.kept)
+    width = max(4, len(str(len(plan.tasks))))  # ids sort as text
     for position, (step, instruction) in enumerate(plan.tasks):
         task = Task(
-            id=f"{job.id}.{position:04}",
+            id=f"{job.id}.{position:0{width}}",
             job_id=job.id,
             config_name=step.config_name,
             table_name=step.table,
+            part=step.part,
+            cohort=step.cohort,
             estimated_rows=step.estimated_rows,
         )
         tasks.append(task)
@@ -74,7 +77,9 @@ async def _fan_out(change: Change, job: JobRecord, plan: Planned) -> None:
     for key in plan.leftovers:
         await change.session.uploads.add(job.id, key)
     job.status, job.failures, job.due_at, job.progress_at = Status.RUNNING, 0, None, change.now
-    tables = (TableRef(config_name=task.config_name, table=task.table_name) for task in tasks)
+    tables = (
+        TaskRef(config_name=it.config_name, table=it.table_name, part=it.part) for it in tasks
+    )
     change.emit(job, JobPlanned(tasks=fitted(tables), task_count=len(tasks)))
     if tasks:
         await change.session.tasks.add(tasks)

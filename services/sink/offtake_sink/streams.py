@@ -139,6 +139,7 @@ class StreamWriter:
             completed = TaskCompleted(
                 config_name=task.config_name,
                 table=task.table_name,
+                part=task.part,
                 attempt=task.attempt,
                 row_count=entry.row_count,
                 size_bytes=entry.size_bytes,

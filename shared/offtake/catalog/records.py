@@ -45,6 +45,7 @@ class Task:
     job_id: str
     config_name: str
     table_name: str
+    part: int | None = None
     state: TaskState = TaskState.WAITING
     attempt: int = 0
     failures: int = 0
@@ -60,9 +61,10 @@ class Task:
     chunks_received: int = 0
     reading: dict[str, Any] | None = None
     stored: dict[str, Any] | None = None  # its entry in the manifest
-    # Only where its connection's tables share a snapshot. See `pipeline.snapshots`.
+    # Only where it shares a snapshot with others. See `pipeline.snapshots`.
     role: Literal["leader", "helper"] | None = None
-    snapshot: str | None = None  # the token by which a helper joins it
+    snapshot: str | None = None  # the token by which a helper joins it, and then that of its lane
+    cohort: str | None = None  # as its step's
 
     def __post_init__(self) -> None:
         self.state = TaskState(self.state)

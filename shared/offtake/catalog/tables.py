@@ -176,6 +176,8 @@ tasks = Table(
     Column("stored", Json),
     Column("role", Text),
     Column("snapshot", Text),
+    Column("part", Integer),
+    Column("cohort", Text),
     Index("tasks_by_job", "job_id"),
     Index("tasks_by_state", "state", "config_name", "id"),
     Index("tasks_by_due", "due_at"),

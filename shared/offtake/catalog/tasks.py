@@ -67,9 +67,16 @@ class Tasks:
 
     async def sharing(self, task: Task) -> list[Task]:
         """Lock the other tasks that share this one's snapshot."""
-        query = _OF_JOB.where(_ON_CONNECTION, tasks.c.id != task.id).with_for_update()
+        same = tasks.c.cohort.is_not_distinct_from(task.cohort)
+        query = _OF_JOB.where(_ON_CONNECTION, same, tasks.c.id != task.id).with_for_update()
         rows = await self._sql.execute(query, {"job": task.job_id, "name": task.config_name})
         return [Task(**row._mapping) for row in rows]
+
+    async def other_jobs_have(self, task: Task, states: Collection[TaskState]) -> bool:
+        """Whether any has a task on the same connection that is in one of these states."""
+        others = tasks.c.state.in_(states), _ON_CONNECTION, tasks.c.job_id != task.job_id
+        query = select(tasks.c.id).where(*others).limit(1)
+        return await self._sql.scalar(query, {"name": task.config_name}) is not None
 
     async def all_stored(self, job_id: str) -> bool:
         return await self._sql.scalar(_UNSTORED, {"job": job_id}) is None

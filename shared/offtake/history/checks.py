@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import datetime
+from typing import Any
 
 from offtake.bus.port import Message
 from offtake.history.findings import Finding, Kind
@@ -83,7 +84,7 @@ def check_manifest(
         "sizeBytes": manifest.size_bytes,
     }
     tables = {
-        (each.config_name, each.table): {
+        (each.config_name, each.table, each.part): {
             "sha256": each.sha256,
             "rowCount": each.row_count,
             "sizeBytes": each.size_bytes,
@@ -92,16 +93,20 @@ def check_manifest(
     }
     # A table is completed again after its job has lost a snapshot, and the last attempt stands.
     in_order = sorted(timeline.of_type(TaskCompleted.type), key=lambda entry: entry.data["attempt"])
-    standing = {(entry.data["configName"], entry.data["table"]): entry for entry in in_order}
+    standing = {_object_of(entry.data): entry for entry in in_order}
     for entry in (*standing.values(), *timeline.of_type(JobCompleted.type)):
         data = entry.data
         is_task = entry.type == TaskCompleted.type
         if is_task and source and not data["rowCount"]:
             continue  # a sync lands no empty file
-        held = tables.get((source or data["configName"], data["table"])) if is_task else whole
+        held = tables.get(_object_of(data, source)) if is_task else whole
         event = f"event {entry.seq} ({entry.type})"
         if held is None:
             yield about(timeline, "altered", f"{key} lacks the table of {event}.")
         elif different := [name for name, value in held.items() if data.get(name) != value]:
             detail = f"{key} differs from {event} in {', '.join(different)}."
             yield about(timeline, "altered", detail)
+
+
+def _object_of(data: dict[str, Any], source: str | None = None) -> tuple[str, str, int | None]:
+    return source or data["configName"], data["table"], data.get("part")

@@ -90,6 +90,10 @@ class TableRef(Model):
     table: str
 
 
+class TaskRef(TableRef):
+    part: int | None = Field(None, description="Only in a job that asked for `parts`.")
+
+
 class RequestedTable(TableRef):
     fields: tuple[str, ...]
     filtered_fields: tuple[str, ...]
@@ -129,11 +133,11 @@ class JobPlanned(Payload):
     """The job matches its schemas, and has a task for each output."""
 
     type = "offtake.job.planned"
-    tasks: tuple[TableRef, ...]
+    tasks: tuple[TaskRef, ...]
     task_count: int
 
 
-class TaskAttempt(TableRef, Payload):
+class TaskAttempt(TaskRef, Payload):
     attempt: int
 
 

@@ -48,6 +48,7 @@ class ResultRef(Model):
 class TaskView(Model):
     config_name: str
     table: str
+    part: int | None = None
     state: TaskState
     attempt: int
     row_count: int

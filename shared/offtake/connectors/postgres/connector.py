@@ -1,5 +1,6 @@
 """Reading PostgreSQL: describe and copy a table in one read-only transaction."""
 
+import hashlib
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from functools import partial
@@ -157,8 +158,8 @@ class PostgresConnector:
             async with lane.use() as session:
                 await session.expect_many()  # it also waits until a pooler has a server for us
                 if shared:
-                    await session.share(join)
-                    lane.holds_snapshot, lane.token = True, await session.token()
+                    lane.token = await _share(session, join, any(it.bounds for it in shared))
+                    lane.holds_snapshot = True
             yield lane
 
     @asynccontextmanager
@@ -202,6 +203,24 @@ class PostgresConnector:
 def _log() -> ModuleType:
     """By name, so that only change capture waits for it to load."""
     return import_module("offtake.connectors.postgres.log.reader")
+
+
+async def _share(session: PostgresSession, join: str | None, lasting: bool) -> str | None:
+    """Take or join a snapshot, and return the token by which others join this session.
+
+    A server that restarts uses the same names for snapshots again. So a token that may be tried
+    long after its session has ended also says which transactions its snapshot sees.
+    """
+    name, _, expected = (join or "").partition(" ")
+    await session.share(name or None)
+    token = await session.token()
+    if not (lasting or expected):
+        return token
+    seen = await session.value("SELECT txid_current_snapshot()::text")
+    digest = hashlib.sha256(seen.encode()).hexdigest()
+    if expected not in ("", digest):
+        raise SnapshotLost(f"The snapshot of {session.subject} has ended.")
+    return token and f"{token} {digest}"
 
 
 @asynccontextmanager
