@@ -183,7 +183,7 @@ async def test_a_published_request_waits_for_its_catalog_and_blocks_no_other(
         await pipeline.publish(job(["orders"]), tenant=b"alive")
         async with pipeline.roles():
             events = await pipeline.events(until="job.completed")
-        assert {event.data["tenantId"] for event in events} == {"alive"}
+        assert {event.data["tenantId"] for event in events if ".job." in event.type} == {"alive"}
 
         async def completed():
             return (

@@ -85,6 +85,10 @@ def _show(source: "VerifiedSource") -> None:
             output.line(f"  Not proved by any signature: {_syncs(1, proved - 1)}.")
     if not source.published:
         output.line("  The last sync's files are still staged. The next sync puts them in place.")
+    for folder in source.moved:
+        output.line(
+            f"  {folder} was moved. Its metadata sends readers to files that were not checked."
+        )
     output.line(f"  Digest {source.digest}")
 
 

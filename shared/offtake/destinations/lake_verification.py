@@ -10,20 +10,22 @@ would name it without knowing whose it is.
 import hashlib
 import re
 from collections import defaultdict
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator, Iterable, Sequence
 from contextlib import aclosing
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
 from offtake.destinations.bronze import staged_signature
+from offtake.destinations.mirror_proof import MirrorProof
 from offtake.destinations.proof import signature_fault
-from offtake.destinations.verification import Mismatch, faults_of
+from offtake.destinations.verification import MISSING, Mismatch, fault_of, faults_of, stored_fault
 from offtake.model.base import Model
 from offtake.model.errors import Corrupt, NotFound, Problem
 from offtake.model.lake import SyncManifest
+from offtake.model.manifest import Blob
 from offtake.model.paths import SIGNED
 from offtake.sources.model import BOOKKEEPING
-from offtake.store.manifests import parse_manifest, read_record
+from offtake.store.manifests import ReadKey, parse_manifest, read_record
 from offtake.store.port import Store
 
 if TYPE_CHECKING:
@@ -31,6 +33,7 @@ if TYPE_CHECKING:
 
 _MANIFEST = re.compile(rf"(.+/{BOOKKEEPING}/[^/]+)/manifests/([0-9]{{12}})\.json")
 _MAX_LISTED = 100
+_TRIES = 3
 _FIX = (
     "Restore those files from a copy. If a sync is the signer's own, and only its signature is"
     " missing or by an old key, `offtake keys sign` signs its manifest."
@@ -47,6 +50,8 @@ class VerifiedSource(Model):
     digest: str
     last_sync_at: str
     published: bool  # False while the newest sync's files have yet to move into their folders
+    # Mirrors whose metadata names their files in another place, where the lake once was.
+    moved: tuple[str, ...] = ()
     # With a key: the first sync that is signed, and the first that a signature holds unchanged.
     signed_from: int | None = None
     proved_from: int | None = None
@@ -59,19 +64,29 @@ class VerifiedLake(Model):
 async def verify_sources(store: Store, where: str, keys: "PublicKeys | None") -> VerifiedLake:
     """It has no sources if the store holds no lake. Writes nothing, and can run beside a sync."""
     listed = await store.keys("")
-    numbers = defaultdict[str, set[int]](set)
-    for found in filter(None, map(_MANIFEST.fullmatch, listed)):
-        numbers[found[1]].add(int(found[2]))
-    check = _LakeCheck(store, keys, set(listed))
-    sources = [await check.source(root, numbers[root]) for root in sorted(numbers)]
-    if numbers:
-        check.strays(listed)
+    for _ in range(_TRIES):
+        numbers = _numbers(listed)
+        check = _LakeCheck(store, keys, set(listed))
+        sources = [await check.source(root, numbers[root]) for root in sorted(numbers)]
+        if numbers:
+            check.strays(listed)
+        # A sync that commits meanwhile moves a mirror on from the manifest that was read.
+        if not check.problems or _numbers(listed := await store.keys("")) == numbers:
+            break
     if problems := check.problems:
         more = len(problems) - _MAX_LISTED
         rest = [Problem((), f"And {more:,} more.")] if more > 0 else []
         message = f"The lake in {where} does not match its manifests."
         raise Mismatch(message, [*problems[:_MAX_LISTED], *rest], _FIX)
     return VerifiedLake(sources=tuple(filter(None, sources)))
+
+
+def _numbers(listed: Iterable[str]) -> dict[str, set[int]]:
+    """Of each source's manifests, by its own folder."""
+    numbers = defaultdict[str, set[int]](set)
+    for found in filter(None, map(_MANIFEST.fullmatch, listed)):
+        numbers[found[1]].add(int(found[2]))
+    return numbers
 
 
 class _LakeCheck:
@@ -85,7 +100,9 @@ class _LakeCheck:
 
     async def source(self, root: str, numbers: set[int]) -> VerifiedSource | None:
         folder, _, name = root.rpartition(f"/{BOOKKEEPING}/")
+        newest = max(numbers)
         last, digest, files, rows = None, "", 0, 0
+        mirrors = dict[str, MirrorProof]()
         chain_start, signed_from, proved_from = 1, None, None
         async for number, key, data in self._manifests(root, numbers):
             manifest = self._parsed(key, data, folder, name, number)
@@ -102,11 +119,30 @@ class _LakeCheck:
                     signed_from, proved_from = number, chain_start
                 if signed_from and (fault := signature_fault(self._keys, data, signature)):
                     self._add(key + SIGNED, fault)
+            outputs = (
+                *(each.output for each in manifest.tables),
+                *(each.table for each in manifest.files),
+            )
+            self._tables.update(f"{folder}/{output}" for output in outputs)
+            self._named.update(blob.path for blob in manifest.staged)
+            for output, table in manifest.mirrors.items():
+                proof = mirrors.setdefault(output, MirrorProof(f"{folder}/{output}", table))
+                proof.add(table, (e for e in manifest.staged if _is_under(proof.folder, e.path)))
+            bronze = [each for each in manifest.files if each.table not in manifest.mirrors]
             # Only the newest can be waiting to be published: the next sync finishes that first.
-            await self._files(manifest, folder, staged_too=number >= max(numbers))
-            files, rows = files + len(manifest.files), rows + manifest.row_count
+            read = self._reader(folder, bronze if number >= newest else ())
+            found = await faults_of(read, bronze, stored_fault if manifest.encrypted else fault_of)
+            for path, fault in found.items():
+                self._add(path, fault)
+            files += len(bronze)
+            rows += sum(e.row_count for e in manifest.objects if e.table not in manifest.mirrors)
         if last is None:
             return None
+        published = f"{root}/work/{last.number:012}/published" in self._listed
+        for proof in mirrors.values():
+            waiting = not published and proof.table.number == last.number
+            files += await self._mirror(proof, folder, unpublished=waiting)
+            rows += proof.table.row_count
         if self._keys and signed_from is None:
             self._add(root, "None of this source's syncs is signed.")
         return VerifiedSource(
@@ -117,7 +153,13 @@ class _LakeCheck:
             row_count=rows,
             digest=digest,
             last_sync_at=f"{last.completed_at:%Y-%m-%dT%H:%M:%SZ}",
-            published=all(entry.path in self._listed for entry in last.files),
+            published=(published or not last.mirrors)
+            and all(entry.path in self._listed for entry in last.staged),
+            moved=tuple(
+                proof.folder
+                for proof in mirrors.values()
+                if proof.table.head.location != self._store.url(proof.folder)
+            ),
             signed_from=signed_from,
             proved_from=proved_from,
         )
@@ -161,8 +203,11 @@ class _LakeCheck:
         if (manifest.source, manifest.number) != (source, number):
             self._add(key, f"It is manifest {manifest.number} of {manifest.source}.")
             return None
-        paths = [staged_signature(folder, manifest), *(entry.path for entry in manifest.files)]
-        if not all(_is_under(folder, path) for path in paths):
+        paths = [staged_signature(folder, manifest), *(entry.path for entry in manifest.staged)]
+        for output, table in manifest.mirrors.items():
+            paths += (f"{folder}/{output}", *table.paths)
+        listless = any(not table.snapshot.manifests for table in manifest.mirrors.values())
+        if listless or not all(_is_under(folder, path) for path in paths):
             self._add(key, "Its files are not under its own folder. Give the lake's top folder.")
             return None
         return manifest
@@ -173,15 +218,26 @@ class _LakeCheck:
                 return signature
         return None
 
-    async def _files(self, manifest: SyncManifest, folder: str, *, staged_too: bool) -> None:
-        staged = {entry.path: entry.key or "" for entry in manifest.files}
-        outputs = [*(state.output for state in manifest.tables), *(e.table for e in manifest.files)]
-        self._named.update(staged)
-        self._tables.update(f"{folder}/{output}" for output in outputs)
+    async def _mirror(self, proof: MirrorProof, folder: str, *, unpublished: bool) -> int:
+        """Its current files must be there, and any older one that is must be whole. Counts both."""
+        names, fault = await proof.metadata(self._store, unpublished=unpublished)
+        self._named |= names
+        if fault:
+            self._add(f"{proof.folder}/metadata", fault)
+        needed = proof.table.paths | (proof.before.paths if unpublished and proof.before else set())
+        blobs = [it for path, it in proof.blobs.items() if path in needed or path in self._listed]
+        read = self._reader(folder, blobs if unpublished else ())
+        for path, fault in (await faults_of(read, blobs, stored_fault)).items():
+            if path in needed or fault != MISSING:
+                self._add(path, fault)
+        return len(blobs)
+
+    def _reader(self, folder: str, waiting: Sequence[Blob]) -> ReadKey:
+        """It finds those that are `waiting` where they were staged, too."""
+        staged = {it.path: it.key for it in waiting if it.key and _is_under(folder, it.key)}
 
         async def read(path: str) -> AsyncGenerator[bytes]:
-            waiting = staged_too and _is_under(folder, staged[path])
-            for key in (path, staged[path], path) if waiting else (path,):
+            for key in (path, staged[path], path) if path in staged else (path,):
                 try:
                     async with aclosing(self._store.read(key)) as pieces:
                         async for piece in pieces:
@@ -191,9 +247,7 @@ class _LakeCheck:
                     continue
             raise NotFound(path)
 
-        faults = await faults_of(read, manifest.files, sealed=bool(manifest.encrypted))
-        for path, fault in faults.items():
-            self._add(path, fault)
+        return read
 
     def _add(self, key: str, detail: str) -> None:
         self.problems.append(Problem((key,), detail))

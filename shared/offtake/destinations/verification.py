@@ -1,10 +1,10 @@
 """Checking a result's files against its manifest."""
 
 import hashlib
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import aclosing
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import anyio
 
@@ -24,6 +24,9 @@ from offtake.store.port import Store
 if TYPE_CHECKING:
     from offtake.signatures import PublicKeys
 
+B = TypeVar("B", bound=Blob)
+
+MISSING = "It is missing."
 # Each handover between threads costs the same, so large blocks make fewer of them.
 _BLOCK_BYTES = 4 * MIB
 # One file's SHA-256 can use only one core.
@@ -78,7 +81,7 @@ async def verify_files(read: ReadKey, where: str, keys: "PublicKeys | None") -> 
         )
     manifest = result_manifest(data, where)
     found = {MANIFEST: _totals(manifest), CHECKSUMS: await _checksums(read, manifest)}
-    found |= await faults_of(read, manifest.objects)
+    found |= await faults_of(read, manifest.objects, fault_of)
     if problems := [Problem((path,), detail) for path, detail in found.items() if detail]:
         # A service's own store holds the objects encrypted, or under other keys.
         fix = "Fetch it with `offtake jobs download`." if manifest.hmac else "Run the job again."
@@ -99,7 +102,7 @@ async def refuse_strays(store: Store, manifest: Manifest, where: str) -> None:
 
 
 async def faults_of(
-    read: ReadKey, entries: Sequence[TableObject], *, sealed: bool = False
+    read: ReadKey, entries: Sequence[B], check_one: Callable[[ReadKey, B], Awaitable[str | None]]
 ) -> dict[str, str]:
     """By path, in order, for the files that differ from their entries."""
     found: dict[str, str | None] = dict.fromkeys(entry.path for entry in entries)
@@ -107,7 +110,7 @@ async def faults_of(
 
     async def check() -> None:
         for entry in waiting:
-            found[entry.path] = await (stored_fault if sealed else fault_of)(read, entry)
+            found[entry.path] = await check_one(read, entry)
 
     async with task_group() as group:
         for _ in range(_FILES_AT_ONCE):
@@ -123,8 +126,8 @@ async def stored_fault(read: ReadKey, blob: Blob) -> str | None:
             async for piece in pieces:
                 await digest.update(piece)
     except NotFound:
-        return "It is missing."
-    return None if digest.sha256 == blob.stored_sha256 else "Its SHA-256 differs."
+        return MISSING
+    return None if digest.sha256 == (blob.stored_sha256 or blob.sha256) else "Its SHA-256 differs."
 
 
 def _totals(manifest: Manifest) -> str | None:
@@ -138,7 +141,7 @@ def _totals(manifest: Manifest) -> str | None:
 async def _checksums(read: ReadKey, manifest: Manifest) -> str | None:
     data = await read_record(read, CHECKSUMS)
     if data is None:
-        return "It is missing."
+        return MISSING
     return None if data == checksums(manifest.objects) else "It differs from the manifest."
 
 
@@ -152,7 +155,7 @@ async def fault_of(read: ReadKey, entry: TableObject) -> str | None:
         await background.finish()
         rows = counter.total()
     except NotFound:
-        return "It is missing."
+        return MISSING
     except Altered as error:
         return error.detail
     except ValueError:

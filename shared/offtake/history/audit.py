@@ -58,7 +58,7 @@ class _Audit:
         self._report = AuditReport()
         # What an event that comes during the audit may yet explain.
         self._gapped: dict[JobKey, Timeline] = {}
-        self._gone: dict[JobKey, list[Finding]] = {}
+        self._gone: dict[tuple[str, str], Finding] = {}  # by tenant, and key in the store or lake
         self._unlinked: dict[tuple[str, str], Finding] = {}  # by tenant and event
         self._must_wait = False
 
@@ -136,19 +136,21 @@ class _Audit:
             store, self._keys, tenant, job_id, key, said, self._spool.is_vouched
         )
         if isinstance(opened, tuple):
-            self._add_of_store(timeline, opened)
+            self._add_of_store(timeline, key, opened)
             return
+        for path in opened.retired:  # jobs come oldest first, so its own has been checked
+            self._gone.pop((tenant, path), None)
         for mismatch in checks.check_manifest(timeline, opened.manifest, key, said.source):
             self._report.add(mismatch)
         for blob in opened.blobs:
             self._report.objects += 1
             if fault := await opened.fault(blob):
-                self._add_of_store(timeline, fault)
+                self._add_of_store(timeline, blob.key or blob.path, fault)
 
-    def _add_of_store(self, timeline: Timeline, fault: stored.Fault) -> None:
+    def _add_of_store(self, timeline: Timeline, key: str, fault: stored.Fault) -> None:
         finding = checks.about(timeline, *fault)
         if finding.kind == "missing":
-            self._gone.setdefault((timeline.tenant, timeline.job_id), []).append(finding)
+            self._gone[timeline.tenant, key] = finding
         else:
             self._report.add(finding)
 
@@ -167,6 +169,7 @@ class _Audit:
         """Take in the results that expired, and the events that arrived, while we looked."""
         if self._must_wait:
             await anyio.sleep((self._started + _OVERTAKING - datetime.now(UTC)).total_seconds())
+        expired = set[JobKey]()
         async with aclosing(self._bus.replay(Topic.OUTCOMES, self._started - CLOCK_SKEW)) as recent:
             async for message in recent:
                 told = read_event(message.value)
@@ -174,14 +177,15 @@ class _Audit:
                     continue
                 job = (told.tenant, told.job_id)
                 self._unlinked.pop((told.tenant, told.entry.id), None)
-                if told.entry.type == ResultExpired.type and job in self._gone:
-                    del self._gone[job]
-                    self._report.expired += 1
+                if told.entry.type == ResultExpired.type:
+                    expired.add(job)
                 timeline = self._gapped.get(job)
                 if timeline and any(low <= told.entry.seq <= high for low, high in timeline.gaps):
                     timeline.fold(told.entry)
         for timeline in self._gapped.values():
             self._check_events(timeline)
-        for findings in (*self._gone.values(), self._unlinked.values()):
-            for finding in findings:
+        expired &= {(each.tenant_id, each.job_id) for each in self._gone.values()}
+        self._report.expired += len(expired)
+        for finding in (*self._gone.values(), *self._unlinked.values()):
+            if (finding.tenant_id, finding.job_id) not in expired:
                 self._report.add(finding)

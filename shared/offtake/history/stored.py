@@ -5,11 +5,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from offtake.destinations.service import StoredResult
-from offtake.destinations.verification import stored_fault
+from offtake.destinations.verification import MISSING, stored_fault
 from offtake.history.findings import Kind
 from offtake.keys import Keyring
 from offtake.model.errors import Corrupt, NotFound, UnknownKey
-from offtake.model.manifest import Blob, Manifest, TableObject
+from offtake.model.lake import SyncManifest
+from offtake.model.manifest import Blob, Manifest
 from offtake.model.paths import MANIFEST
 from offtake.model.status import ResultRef
 from offtake.signatures import PublicKeys
@@ -26,6 +27,7 @@ class Opened:
     manifest: Manifest
     blobs: list[Blob]
     result: StoredResult | None  # None for an auditor who cannot decrypt
+    retired: tuple[str, ...] = ()  # earlier syncs' files that its mirrors let expire
 
     async def fault(self, blob: Blob) -> Fault | None:
         """Reads it once, for the digest of its stored bytes and, with the keys, of its rows."""
@@ -34,7 +36,7 @@ class Opened:
             found = await stored_fault(self.store.read, blob.model_copy(update={"path": key}))
             if found is None:
                 return None
-            return "missing" if found == "It is missing." else "altered", f"{key}: {found}"
+            return "missing" if found == MISSING else "altered", f"{key}: {found}"
         try:
             async for _ in self.result.read(blob, as_stored=True):
                 pass
@@ -55,7 +57,8 @@ async def open_result(
     """Prove a manifest: by its HMAC, or else by the digest that a signed event gave for it."""
     landed = said if said and said.source else None
     try:
-        file = await load_manifest(store.read, key, Manifest, in_part=bool(landed))
+        kind: type[Manifest] = SyncManifest if landed else Manifest
+        file = await load_manifest(store.read, key, kind, in_part=bool(landed))
         manifest, result = file.manifest, None
         if isinstance(keys, Keyring):
             version = file.prove(keys, tenant, landed.hmac if landed else None)
@@ -70,13 +73,18 @@ async def open_result(
         return "unknown_key", f"{key}: {error.message}"
     except Corrupt as error:
         return "altered", error.message
-    blobs: list[Blob] = [*manifest.objects, *filter(None, [manifest.direct])]
-    if landed:
-        manifest = manifest.model_copy(update={"hmac": landed.hmac})
-        blobs += map(TableObject.model_validate, file.document.get("deletes", ()))
-        # Each `key` is where the file was staged, and it has since moved to its `path`.
-        blobs = [blob.model_copy(update={"key": blob.path}) for blob in blobs]
-    return Opened(store, manifest, blobs, result)
+    if not (landed and isinstance(manifest, SyncManifest)):
+        return Opened(
+            store, manifest, [*manifest.objects, *filter(None, [manifest.direct])], result
+        )
+    # Each `key` is where the file was staged, and it has since moved to its `path`.
+    # A mirror's files are never sealed, and not all of them repeat their digest.
+    blobs = [
+        it.model_copy(update={"key": it.path, "stored_sha256": it.stored_sha256 or it.sha256})
+        for it in manifest.staged
+    ]
+    retired = tuple(path for table in manifest.mirrors.values() for path in table.retired)
+    return Opened(store, manifest.model_copy(update={"hmac": landed.hmac}), blobs, result, retired)
 
 
 async def proved_digest(
