@@ -17,7 +17,10 @@ def list_objects(manifest: Manifest, where: str) -> None:
 
 
 def totals(manifest: Manifest) -> str:
-    tables = output.count(len(manifest.objects), "table")
+    count = len({(entry.config_name, entry.table) for entry in manifest.objects})
+    tables = output.count(count, "table")
+    if any(entry.part for entry in manifest.objects):
+        tables += f" ({output.count(len(manifest.objects), 'part')})"
     return f"{output.count(manifest.row_count, 'row')} of {tables}"
 
 

@@ -56,10 +56,11 @@ Compression = Annotated[
     typer.Option("--compression", help="By default none for NDJSON, and zstd for Parquet."),
 ]
 Consistency = Annotated[
-    Literal["job", "table"] | None,
+    Literal["job", "table", "part"] | None,
     typer.Option(
         "--consistency",
-        help="Read all tables from one moment, or each from its own. By default job on PostgreSQL.",
+        help="What is read from one moment: all tables, each table, or each part. By default job on"
+        " PostgreSQL.",
     ),
 ]
 Types = Annotated[

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from offtake.engine.runner import OnProgress, Progress
+from offtake.model.parts import part_label
 from offtake_cli import output
 
 # Beyond this many, finished tables leave the screen to those being read.
@@ -36,7 +37,7 @@ def live_progress(tables: int) -> Iterator[OnProgress | None]:
     def show(progress: Progress) -> None:
         step, rows, now = progress.step, progress.rows, display.get_time()
         if step.path not in lines:
-            label = output.safe(step.label)
+            label = output.safe(part_label(step.label, step.part))
             lines[step.path] = (display.add_task(label, total=None, rate="", left=""), now)
         task, started = lines[step.path]
         rate = rows / (now - started) if now > started else 0

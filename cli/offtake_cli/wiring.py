@@ -183,6 +183,7 @@ class Wiring:
 
             engine = Core(
                 encode=path.encode,
+                open_fields=path.open_fields,
                 connectors=connectors,
                 connections=CatalogConnections(catalogs, keys, connectors),
                 schemas=CatalogSchemas(catalogs),

@@ -23,7 +23,7 @@ from offtake.engine.extraction import Extraction, SinkStage
 from offtake.engine.memory import MemoryConnections, MemorySchemas
 from offtake.engine.ports import ConnectionStore, Connectors, SchemaCache, Sink
 from offtake.engine.read import STALL_SECONDS
-from offtake.engine.runner import OnProgress, run_job
+from offtake.engine.runner import Checkpoint, OnProgress, run_job
 from offtake.engine.slots import DEFAULT_SLOTS
 from offtake.engine.streams import Streams
 from offtake.engine.watch import watching
@@ -84,6 +84,7 @@ class Engine(Core):
             connections=connections or MemoryConnections(),
             schemas=schemas or MemorySchemas(),
             encode=path.encode,
+            open_fields=path.open_fields,
             limits=limits or Limits(),
             check_tenant=check_tenant,
             slots=slots,
@@ -126,6 +127,7 @@ class Engine(Core):
         target = direct if sink is None else sink
         try:
             plan = (await self.examine(tenant, job, limits)).plan()
+            plan = await self.split(tenant, plan, job.parts, limits)
         except OfftakeError:
             await target.abort()
             raise
@@ -139,7 +141,7 @@ class Engine(Core):
         if limit < 1:
             raise InvalidInput("The limit is not valid.", fix="Give 1 or more rows.")
         job, limits = self.accept(request)
-        job = job.model_copy(update={"format": "ndjson", "compression": "none"})
+        job = job.model_copy(update={"format": "ndjson", "compression": "none", "parts": None})
         deadline = Deadline(limits.deadline_seconds)
         plan = (await self.examine(tenant, job, limits)).plan()
         steps = tuple(step.model_copy(update={"limit": limit}) for step in plan.steps)
@@ -191,6 +193,7 @@ class Engine(Core):
         limits: Limits | None = None,
         on_progress: OnProgress | None = None,
         deadline: Deadline | None = None,
+        checkpoint: Checkpoint | None = None,
     ) -> Manifest:
         """Copy every step into the sink and commit it. Give the `deadline` that planning used."""
         deadline = deadline or Deadline((limits or self.limits).deadline_seconds)
@@ -198,7 +201,13 @@ class Engine(Core):
         stage = SinkStage(sink, [step.path for step in plan.steps])
         job = Extraction(self, tenant, new_id(), stage.publish, limits)
         return await run_job(
-            job, plan.steps, stage, slots=self.slots, deadline=deadline, on_progress=on_progress
+            job,
+            plan.steps,
+            stage,
+            slots=self.slots,
+            deadline=deadline,
+            on_progress=on_progress,
+            checkpoint=checkpoint,
         )
 
     async def arrow(

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import re
 import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated
@@ -50,6 +51,14 @@ def run(
     ] = False,
     ordered: options.Ordered = False,
     consistency: options.Consistency = None,
+    parts: Annotated[
+        str | None,
+        typer.Option(metavar="N|auto", help="Split each table into this many files."),
+    ] = None,
+    resume: Annotated[
+        bool,
+        typer.Option("--resume", help="With --consistency part, keep what a stopped run finished."),
+    ] = False,
     deadline: Annotated[
         float | None, typer.Option(metavar="SECONDS", help="Fail if the job takes longer.")
     ] = None,
@@ -73,7 +82,8 @@ def run(
     )
     keys: dict[str, object] = {"format": format_, "compression": compression, "ordered": ordered}
     keys |= {"consistency": consistency, "mode": direct and "direct"}
-    manifest, document = run_async(_run, given, keys, out, deadline, sign)
+    keys["parts"] = int(parts) if parts and re.fullmatch("[0-9]{1,9}", parts) else parts
+    manifest, document = run_async(_run, given, keys, out, deadline, sign, resume)
     if document is not None:
         output.write(document)
         digest = hashlib.sha256(document).hexdigest()
@@ -95,6 +105,7 @@ async def _run(
     out: str | None,
     deadline: float | None,
     sign: str | None,
+    resume: bool,
 ) -> "tuple[Manifest, bytes | None]":
     """The manifest and, in direct mode, the document. `keys` are the request's, from flags."""
     from offtake.local.job import LocalJob, local_limits, run_local
@@ -107,7 +118,7 @@ async def _run(
     limits = local_limits(deadline)
     try:
         return await run_local(
-            load, limits, out, sign=sign, on_wait=output.note, watch=live_progress
+            load, limits, out, sign=sign, resume=resume, on_wait=output.note, watch=live_progress
         )
     except DeadlineExceeded as error:
         if deadline:

@@ -1,6 +1,6 @@
 """One attempt at a task, as the catalog sees it: claimed, renewed, and ended.
 
-A snapshot's leader goes on from task to task, so its `Attempt` becomes that of the next.
+A lane that holds a snapshot may go on from task to task, so its `Attempt` becomes that of the next.
 """
 
 import secrets
@@ -48,7 +48,9 @@ def _lease(change: Change, task: Task) -> str:
 def _start(change: Change, job: JobRecord, task: Task) -> None:
     task.attempt += 1
     task.slots, job.progress_at = 1, change.now
-    started = TaskStarted(config_name=task.config_name, table=task.table_name, attempt=task.attempt)
+    started = TaskStarted(
+        config_name=task.config_name, table=task.table_name, part=task.part, attempt=task.attempt
+    )
     change.emit(job, started)
 
 
@@ -57,6 +59,17 @@ async def offered(platform: Platform, offer: TaskOffer) -> Task | None:
     async with (await platform.catalogs.of(offer.tenant)).read() as session:
         task = await session.tasks.get(offer.task_id)
     return task if task and task.job_id == offer.job_id and task.state is TaskState.QUEUED else None
+
+
+async def _follow(change: Change, job: JobRecord, done: Task) -> tuple[Task, str] | None:
+    """Start the next task of the lane that has read this one, and give its stream."""
+    task = await snapshots.next_task(change, done)
+    if task is None:
+        return None
+    stream = _lease(change, task)
+    _start(change, job, task)
+    await change.session.tasks.save(task)
+    return task, stream
 
 
 class Attempt:
@@ -69,6 +82,7 @@ class Attempt:
         self.kind = kind_of(replace(platform, engine=platform.engine.reading_by(self)), tenant, job)
         self.config_name = task.config_name
         self.role = task.role
+        self.cohort = task.cohort
         self.snapshot = task.snapshot
         self._turn_to(task, stream)
         # So that a renewal never names the task that the leader has just left.
@@ -101,15 +115,23 @@ class Attempt:
         """Every task under its snapshot."""
         async with (await self.platform.catalogs.of(self.tenant)).read() as session:
             tasks = await session.tasks.of_job(self.job.id)
-        return [task for task in tasks if task.config_name == self.config_name]
+        ours = (self.config_name, self.cohort)
+        return [task for task in tasks if (task.config_name, task.cohort) == ours]
 
     async def invite_helpers(self, token: str) -> None:
         async with self._changing() as (change, _, task):
             await snapshots.invite_helpers(change, task, token)
 
-    async def joined(self) -> None:
+    async def start_again(self, error: OfftakeError) -> None:
+        """As a leader that has found no way back into the snapshot of the other tasks."""
+        async with self._changing() as (change, job, task):
+            await snapshots.start_again(change, job, task, error)
+            await change.session.tasks.save(task)
+
+    async def joined(self, token: str | None) -> None:
         async with self._changing() as (change, job, task):
             if snapshots.has_not_joined(task):
+                task.snapshot = token or task.snapshot
                 _start(change, job, task)
                 await change.session.tasks.save(task)
 
@@ -186,22 +208,37 @@ class Attempt:
             self._waiting_since = None
 
     async def streamed(self, reading: Model) -> bool:
-        """True if it is a leader, and has turned to another task."""
+        """True if its lane has turned to another task."""
         async with self._changes:
             async with self._change() as (change, job, task):
                 task.state, task.slots, task.reading = TaskState.STREAMED, 1, reading.document()
                 task.losses = 0
                 lifecycle.send_close(change, task, self.stream)
-                leads = task.role == "leader"
-                if following := await snapshots.next_leader(change, task) if leads else None:
-                    stream = _lease(change, following)
-                    _start(change, job, following)
-                    await change.session.tasks.save(following)
+                following = await _follow(change, job, task)
                 await change.session.tasks.save(task)
                 change.dispatch(task.config_name)
+            if not following and task.part is not None and task.snapshot:
+                with awaiting():
+                    following = await self._stand_by()
             if following:
-                self._turn_to(following, stream)
+                self._turn_to(*following)
         return following is not None
+
+    async def _stand_by(self) -> tuple[Task, str] | None:
+        """Keep the snapshot while other parts are being read, to take over any that fails."""
+        pause = 0.02
+        while True:
+            async with (await self.platform.catalogs.of(self.tenant)).read() as session:
+                need = await snapshots.need_for(session, self.job.id, self.task_id, self.stream)
+            if need == "now":
+                async with changing_job(self.platform, self.tenant, self.job.id) as (change, job):
+                    done = await change.session.tasks.get(self.task_id, lock=True)
+                    is_ours = done is not None and done.stream == self.stream
+                    return await _follow(change, job, done) if done and is_ours else None
+            if need is None:
+                return None
+            await anyio.sleep(pause)
+            pause = min(pause * 2, self.platform.timings.heartbeat_seconds)
 
     async def end(self, error: OfftakeError, *, blameless: bool = False) -> None:
         async with self._changing() as (change, job, task):

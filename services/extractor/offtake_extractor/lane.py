@@ -8,9 +8,11 @@ import anyio
 
 from offtake.engine.lanes import SNAPSHOT_TRIES
 from offtake.engine.waits import awaiting
-from offtake.model.errors import OfftakeError, ReadFailed
+from offtake.model.consistency import SnapshotLost
+from offtake.model.errors import OfftakeError, ReadFailed, SourceUnreachable
 from offtake.model.plan import Step
 from offtake.pipeline.runtime import persist
+from offtake.pipeline.snapshots import tokens_of
 from offtake_extractor.attempt import Attempt, Fenced
 
 
@@ -27,7 +29,21 @@ async def under_snapshot(attempt: Attempt, read: Callable[[], Awaitable[None]]) 
 
     async def lead() -> None:
         steps = [await _step(attempt, task.id) for task in tasks]
-        async with lanes.open(steps, last_try=last_try) as lane:
+        async with AsyncExitStack() as stack:
+            tokens = tokens_of(tasks)
+            for token in tokens:
+                try:
+                    lane = await stack.enter_async_context(lanes.open(steps, token))
+                    break
+                except SourceUnreachable:
+                    raise
+                except OfftakeError:
+                    pass  # that lane has closed
+            else:
+                if tokens:
+                    lost = SnapshotLost(f"No session still has the snapshot of {name}.")
+                    await persist(partial(attempt.start_again, lost))
+                lane = await stack.enter_async_context(lanes.open(steps, last_try=last_try))
             if lane.token:
                 await persist(partial(attempt.invite_helpers, lane.token))
             await read()
@@ -39,12 +55,12 @@ async def under_snapshot(attempt: Attempt, read: Callable[[], Awaitable[None]]) 
     async with AsyncExitStack() as stack:
         with attempt.waiting(), awaiting():
             try:
-                await stack.enter_async_context(lane)
+                token = (await stack.enter_async_context(lane)).token
             except OfftakeError:
                 # The leader takes the task, or is found dead. Either fences this attempt out.
                 # Until then it keeps its slot, or another would be sent to be turned away too.
                 await anyio.sleep_forever()
-        await persist(attempt.joined)
+        await persist(partial(attempt.joined, token))
         await read()
 
 

@@ -19,6 +19,7 @@ from offtake.model.errors import InvalidInput, OfftakeError, WriteFailed
 from offtake.model.manifest import Manifest
 from offtake.model.paths import MANIFEST
 from offtake.store.growing import GrowingFile
+from offtake.store.local import LocalStore
 from offtake.store.manifests import MAX_MANIFEST_BYTES
 from offtake.store.opening import is_url, local_folder
 
@@ -48,6 +49,7 @@ class FolderSink:
         self._turn = threading.Lock()
         self._reserved: set[str] = set()
         self._files: dict[str, Path] = {}
+        self.shelf = LocalStore(self._staging.shelf)
 
     async def __aenter__(self) -> Self:
         await self.recover()
@@ -67,7 +69,8 @@ class FolderSink:
 
     async def reserve(self, paths: Iterable[str]) -> None:
         """Refuse now what `open` would: a folder in use, or a file that is not ours to replace."""
-        if wanted := [path for path in paths if path not in self._reserved]:
+        wanted = [path for path in paths if path not in self._reserved]
+        if wanted or not self._reserved:
             await self._in_turn(self._reserve, wanted)
 
     @asynccontextmanager
@@ -84,6 +87,12 @@ class FolderSink:
     def adopt(self, path: str, file: Path) -> None:
         """In place of `open`: a finished file under the folder, which `commit` moves."""
         self._files[path] = file
+
+    def unshelve(self, path: str, key: str, size_bytes: int) -> None:
+        self.adopt(path, self._staging.shelf / key)
+
+    async def clear_shelf(self) -> None:
+        await self._in_turn(self._staging.clear_shelf)
 
     async def commit(self, manifest: Manifest) -> None:
         await self._in_turn(self._commit, manifest)
@@ -131,6 +140,8 @@ class FolderSink:
             staged[path] = self._staging.file(path)
             write_durably(staged[path], data)
         self._staging.publish(staged, old)
+        with suppress(OSError):
+            self._staging.clear_shelf()
         self._release()
 
     def _release(self) -> None:

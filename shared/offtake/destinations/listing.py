@@ -10,6 +10,8 @@ from offtake.model.paths import CHECKSUMS, MANIFEST, SIGNATURE
 from offtake.store.manifests import UnknownFormat, parse_manifest
 
 STAGING = ".offtake-staging"
+# Within it, the one folder that outlives a run which fails. See `destinations.checkpoint`.
+SHELF = "parts"
 # In the order of publishing. A result that is not signed still removes an earlier signature.
 RECORDS = (CHECKSUMS, SIGNATURE, MANIFEST)
 

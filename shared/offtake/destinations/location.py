@@ -16,6 +16,7 @@ from offtake.engine.ports import Sink
 from offtake.model.errors import InvalidInput, NotFound
 from offtake.model.manifest import Manifest
 from offtake.store.opening import is_url, local_folder, open_store
+from offtake.store.port import Store
 
 # A run loads nothing of lakes.
 if TYPE_CHECKING:
@@ -31,6 +32,15 @@ _FILE_ENDINGS = (
 
 class Destination(Sink, Protocol):
     sign: Sign | None
+
+    @property
+    def shelf(self) -> Store:
+        """For objects that are to outlive a run. Any commit clears it. Call `reserve` first."""
+
+    def unshelve(self, path: str, key: str, size_bytes: int) -> None:
+        """Stage an object that is on the shelf. An abort leaves it there."""
+
+    async def clear_shelf(self) -> None: ...
 
     async def reserve(self, paths: Iterable[str]) -> None:
         """Refuse now, before any row is read, what `open` would."""

@@ -2,6 +2,7 @@
 
     .offtake-staging/<run>/<object>     each run stages under its own id
     .offtake-staging/<run>/claim.json   its turn to publish
+    .offtake-staging/parts/<object>     kept for a run that resumes
     .offtake-staging/journal.json       its manifest, and the moves that remain
 
 A run writes the journal, and then removes the earlier manifest. Until then the earlier result is
@@ -15,7 +16,7 @@ from typing import Literal, Self
 
 from offtake.destinations import listing
 from offtake.destinations.claim import CLAIM, CLEAN_UP_SECONDS, OnWait, PrefixClaim
-from offtake.destinations.listing import STAGING
+from offtake.destinations.listing import SHELF, STAGING
 from offtake.destinations.proof import Sign
 from offtake.destinations.verification import fault_of
 from offtake.engine.deadline import clean_up
@@ -28,7 +29,9 @@ from offtake.model.paths import CHECKSUMS, MANIFEST, SIGNATURE
 from offtake.store.manifests import read_record
 from offtake.store.marks import mark_begun, remove_staged
 from offtake.store.port import Store, write_all
+from offtake.store.prefixed import PrefixedStore
 
+_SHELF = f"{STAGING}/{SHELF}"
 _JOURNAL = f"{STAGING}/journal.json"
 
 
@@ -36,10 +39,14 @@ class _Moves(Model):
     format_version: Literal[1] = 1
     run: str
     old: tuple[str, ...]
-    # The name in the run's folder of each of the manifest's objects.
+    # The name in the run's folder of each of the manifest's objects, or its key on the shelf.
     staged: dict[str, str]
     manifest: str
     signature: str | None = None  # in hex, so that whoever finishes the moves needs no key
+
+
+def _staged_key(run: str, name: str) -> str:
+    return name if name.startswith(f"{_SHELF}/") else f"{STAGING}/{run}/{name}"
 
 
 class _Counted:
@@ -73,6 +80,7 @@ class PrefixSink:
         self._reserved: set[str] = set()
         self._names: dict[str, str] = {}
         self._sizes: dict[str, int] = {}
+        self.shelf = PrefixedStore(store, _SHELF)
 
     async def __aenter__(self) -> Self:
         await self.recover()
@@ -110,14 +118,20 @@ class PrefixSink:
             yield out
         self._sizes[path] = out.size
 
+    def unshelve(self, path: str, key: str, size_bytes: int) -> None:
+        self._names[path], self._sizes[path] = f"{_SHELF}/{key}", size_bytes
+
+    async def clear_shelf(self) -> None:
+        await remove_staged(self._store, await self._store.keys(_SHELF))
+
     async def commit(self, manifest: Manifest) -> None:
         records = listing.records_of(manifest, self._sizes, self.sign)
         names = {entry.path: self._names[entry.path] for entry in manifest.objects}
         async with self._claim.held():
             await self._finish_earlier()
             old = await self._replaceable(names)
-            staged = set(await self._store.keys(self._own))
-            if not {f"{self._own}/{name}" for name in names.values()} <= staged:
+            staged = set(await self._store.keys(STAGING))
+            if not {_staged_key(self._run, name) for name in names.values()} <= staged:
                 raise Conflict(
                     f"A run that started later has already written its result to {self._where}.",
                     fix="Use that result, or write this one elsewhere.",
@@ -172,7 +186,7 @@ class PrefixSink:
         """Safe to repeat from any point. The claim is held, and there is no manifest."""
         manifest = listing.result_manifest(moves.manifest.encode(), self._where)
         folder = f"{STAGING}/{moves.run}/"
-        keys = {path: folder + name for path, name in moves.staged.items()}
+        keys = {path: _staged_key(moves.run, name) for path, name in moves.staged.items()}
         for path in moves.old:
             if path not in keys and path != MANIFEST:
                 self._claim.check()
@@ -199,7 +213,8 @@ class PrefixSink:
             spent = [
                 key
                 for key in await self._store.keys(STAGING)
-                if (key < folder or key.startswith(folder)) and not key.endswith(CLAIM)
+                if (key < folder or key.startswith((folder, f"{_SHELF}/")))
+                and not key.endswith(CLAIM)
             ]
             await remove_staged(self._store, spent, finished=keys.values())
 

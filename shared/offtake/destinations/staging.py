@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
-from offtake.destinations.listing import STAGING, PlaceInUse, in_the_way, is_inside
+from offtake.destinations.listing import SHELF, STAGING, PlaceInUse, in_the_way, is_inside
 from offtake.model.base import Model
 from offtake.model.errors import Conflict
 from offtake.model.paths import MANIFEST
@@ -31,6 +31,7 @@ class Staging:
         self._root = root
         self._folder = root / STAGING
         self._work = self._folder / "work"
+        self.shelf = self._folder / SHELF
         self._journal = self._folder / "journal.json"
         self._made: list[Path] = []
         self._lock: int | None = None
@@ -63,6 +64,10 @@ class Staging:
                 self._lock = None
             _remove_if_empty(reversed(self._made))
             self._made.clear()
+
+    def clear_shelf(self) -> None:
+        if self.shelf.exists():
+            shutil.rmtree(self.shelf)
 
     def is_unfinished(self) -> bool:
         """Whether a run, live or dead, has begun its moves and not yet put the manifest in."""
@@ -127,7 +132,7 @@ class Staging:
                 os.close(lock)
 
     def _clear(self) -> None:
-        if self._work.is_symlink():
+        if self._work.is_symlink() or self.shelf.is_symlink():
             raise in_the_way(STAGING, str(self._root))
         if self._journal.exists():
             journal = self._read_journal()

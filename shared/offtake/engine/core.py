@@ -1,11 +1,12 @@
 """The engine's operations, each behind the tenant check."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import nullcontext
 from copy import copy
 from functools import partial
 from typing import Any, Self
 
-from offtake.engine.batch import Take
+from offtake.engine.batch import Read, Take
 from offtake.engine.capture import LogConnector
 from offtake.engine.connections import CheckTenant, Connections
 from offtake.engine.deadline import Deadline
@@ -16,20 +17,24 @@ from offtake.engine.planning import Verdict, examine
 from offtake.engine.ports import ConnectionStore, Connector, Connectors, LaneConnector, SchemaCache
 from offtake.engine.read import STALL_SECONDS, BorrowSlots, Emit, Encode, no_slots, read_step
 from offtake.engine.slots import DEFAULT_SLOTS, LocalTurns, Turns
+from offtake.engine.split import cut, with_parts
+from offtake.engine.tasks import task_group
 from offtake.engine.waits import listening
 from offtake.model.connection import Connection
-from offtake.model.consistency import Consistency
 from offtake.model.errors import InvalidInput
 from offtake.model.failure import Failure
 from offtake.model.ids import check_tenant_id
 from offtake.model.job import ExtractionRequest, JobRequest
 from offtake.model.limits import Limits
 from offtake.model.manifest import Reading
+from offtake.model.parts import Parts
 from offtake.model.plan import Plan, Step
 from offtake.model.report import Report
 from offtake.model.schema import Schema, Snapshot, Table
 
 Request = JobRequest | Mapping[str, Any]
+# From a step and a read of it, to the fields that its format can type only by all their values.
+FindOpenFields = Callable[[Step, Read], Awaitable[Sequence[str]]]
 
 
 class Core:
@@ -40,6 +45,7 @@ class Core:
         connections: ConnectionStore,
         schemas: SchemaCache,
         encode: Encode,
+        open_fields: FindOpenFields | None = None,
         limits: Limits,
         check_tenant: CheckTenant | None = None,
         slots: int = DEFAULT_SLOTS,
@@ -53,6 +59,7 @@ class Core:
         self.turns = turns or LocalTurns()
         self.connectors = connectors
         self.encode = encode
+        self.open_fields = open_fields
         self.mask_key = mask_key
         self.connections = Connections(connections, connectors, self.check_tenant)
         self._discovery = Discovery(schemas, connectors, self.turns, stall_seconds)
@@ -93,7 +100,37 @@ class Core:
         return (await self.examine(tenant, *self.accept(request))).report()
 
     async def plan(self, tenant: str, request: Request) -> Plan:
-        return (await self.examine(tenant, *self.accept(request))).plan()
+        job, limits = self.accept(request)
+        plan = (await self.examine(tenant, job, limits)).plan()
+        return await self.split(tenant, plan, job.parts, limits)
+
+    async def split(self, tenant: str, plan: Plan, parts: Parts | None, limits: Limits) -> Plan:
+        """The plan with a step for each part of each of its tables."""
+        if parts is None:
+            return plan
+        found: dict[str, list[Step]] = {step.config_name: [] for step in plan.steps}
+
+        async def open_fields(step: Step) -> Sequence[str]:
+            if self.open_fields is None:
+                return ["*"]
+            first = step.model_copy(update={"limit": 1})
+            return await self.open_fields(step, partial(self.batches, tenant, first, limits=limits))
+
+        async def visit(name: str) -> None:
+            connection = await self.connections.get(tenant, name)
+            lanes, found[name] = await self.lanes(tenant, name), []
+            own = nullcontext(self.connectors.open(tenant, connection))
+            async with lanes.open() if lanes else own as connector:
+                for step in (step for step in plan.steps if step.config_name == name):
+                    steady = connection.sync_traits(step.relation).snapshot
+                    with listening(step.label, self.stall_seconds):
+                        found[name] += await cut(connector, step, parts, steady, open_fields)
+
+        with Deadline(limits.deadline_seconds).enforced():
+            async with task_group() as group:
+                for name in found:
+                    group.start_soon(self.turns.take, tenant, partial(visit, name))
+        return with_parts(found.values(), limits)
 
     def accept(self, request: Request) -> tuple[JobRequest, Limits]:
         """The request as a model, and the limits that apply to it."""
@@ -109,7 +146,7 @@ class Core:
             if not verdict.failures:
                 self._add_keys(tenant, verdict)
             if not verdict.failures:
-                self._settle(tenant, verdict, request.consistency)
+                self._settle(tenant, verdict, request)
             return verdict
 
     def keyed(self, tenant: str, step: Step, *, always: bool = False) -> Step:
@@ -122,12 +159,13 @@ class Core:
         except InvalidInput as error:
             verdict.failures.add(Failure(type="invalid_mask", detail=str(error)))
 
-    def _settle(self, tenant: str, verdict: Verdict, asked: Consistency | None) -> None:
+    def _settle(self, tenant: str, verdict: Verdict, request: JobRequest) -> None:
         steps, verdict.steps = verdict.steps, []
         for name in {step.config_name for step in steps}:
             connection = verdict.connections[name]
             own = [step for step in steps if step.config_name == name]
-            outcome = settle(asked, self.connectors.open(tenant, connection), connection, own)
+            connector, in_parts = self.connectors.open(tenant, connection), bool(request.parts)
+            outcome = settle(request.consistency, connector, connection, own, in_parts=in_parts)
             if isinstance(outcome, Failure):
                 verdict.failures.add(outcome)
             else:

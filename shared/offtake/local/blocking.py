@@ -34,6 +34,7 @@ from offtake.model.errors import InvalidInput
 from offtake.model.ids import DEFAULT_TENANT
 from offtake.model.limits import Limits
 from offtake.model.manifest import Manifest
+from offtake.model.parts import Parts
 
 if TYPE_CHECKING:
     import pyarrow
@@ -91,6 +92,8 @@ def run(
     compression: Compression | None = None,
     ordered: bool = False,
     consistency: Consistency | None = None,
+    parts: Parts | None = None,
+    resume: bool = False,
     deadline: float | None = None,
     sign: Pem | Sign | None = None,
     on_progress: OnProgress | None = None,
@@ -120,10 +123,12 @@ def run(
             compression=compression,
             ordered=ordered,
             consistency=consistency,
+            parts=parts,
         )
 
     limits, watch = local_limits(deadline), watching(on_progress)
-    manifest, _ = wait_for(partial(run_local, load, limits, os.fspath(out), sign=sign, watch=watch))
+    work = partial(run_local, load, limits, os.fspath(out), sign=sign, resume=resume, watch=watch)
+    manifest, _ = wait_for(work)
     return manifest
 
 

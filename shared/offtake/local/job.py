@@ -60,7 +60,7 @@ class LocalJob:
 
     def changed(self, **keys: object) -> Self:
         """With those of the request's keys that are given."""
-        given = {key: value for key, value in keys.items() if value}
+        given = {key: value for key, value in keys.items() if value or type(value) is int}
         kept = {key: getattr(self.request, key) for key in self.request.model_fields_set}
         kept.pop("connections", None)
         document = {JobRequest.model_fields[key].alias: it for key, it in (kept | given).items()}
@@ -168,6 +168,7 @@ async def run_local(
     out: str | None,
     *,
     sign: Pem | Sign | None = None,
+    resume: bool = False,
     on_wait: OnWait = lambda text: None,
     watch: Watch = unwatched,
 ) -> tuple[Manifest, bytes | None]:
@@ -194,13 +195,32 @@ async def run_local(
                 )
             if direct:
                 job.request.check_direct()
+            resumable = job.request.consistency == "part" and not direct
+            if resume and not resumable:
+                raise InvalidInput(
+                    "Only a stored result with `consistency: part` can be resumed, as a snapshot"
+                    " ends with its run.",
+                    fix="Give --consistency part to every run, or leave out --resume.",
+                )
+            checkpoint = None
             with job.locating():
-                plan = await job.engine.plan(DEFAULT_TENANT, job.request)
+                if resumable:
+                    planning = resolve_name("offtake.local.resume:plan_resumably")
+                    plan, checkpoint = await planning(
+                        job.engine, job.request, place, resume, on_wait
+                    )
+                else:
+                    plan = await job.engine.plan(DEFAULT_TENANT, job.request)
             if not direct:
                 await place.reserve(step.path for step in plan.steps)
         with watch(len(plan.steps)) as on_progress:
-            sink = memory if direct else place
+            sink = memory if direct else checkpoint or place
             manifest = await job.engine.run(
-                DEFAULT_TENANT, plan, sink, on_progress=on_progress, deadline=deadline
+                DEFAULT_TENANT,
+                plan,
+                sink,
+                on_progress=on_progress,
+                deadline=deadline,
+                checkpoint=checkpoint,
             )
     return manifest, memory.data if direct else None

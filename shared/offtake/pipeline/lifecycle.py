@@ -6,7 +6,6 @@ from typing import TypeVar
 import structlog
 
 from offtake.catalog.records import JobRecord, Task
-from offtake.model.consistency import SnapshotLost
 from offtake.model.drift import Drift
 from offtake.model.errors import (
     Conflict,
@@ -94,13 +93,14 @@ async def end_attempt(
     event = (TaskRetried if again else TaskFailed)(
         config_name=task.config_name,
         table=task.table_name,
+        part=task.part,
         attempt=task.attempt,
         error=ErrorInfo.of(error),
     )
     if not (again and snapshots.has_not_joined(task)):  # which has not been said to start
         change.emit(job, event)
     if again and task.role:
-        await snapshots.retry(change, job, task, error, lost=isinstance(error, SnapshotLost))
+        await snapshots.retry(change, job, task, error)
     task.state = TaskState.WAITING if again else TaskState.FAILED
     task.stream, task.slots, task.due_at = None, 1, None
     if again and not blameless:

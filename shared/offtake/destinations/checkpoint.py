@@ -1,0 +1,145 @@
+"""A sink whose finished objects outlive a run that stops, on its destination's shelf.
+
+    plan             how the tables were split
+    <name>           an object
+    <name>.receipt   written once the object is whole
+
+The plan and the receipts are sealed under a key that comes from the job and is stored nowhere.
+So only the same job can open them, and the bounds in the plan, which are a table's values, are
+not readable. Receipts are also tied to their plan, and so to its bounds.
+"""
+
+import os
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from typing import Literal, TypeVar
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+from offtake.destinations.location import Destination
+from offtake.destinations.verification import fault_of
+from offtake.engine.job import Receipt
+from offtake.engine.ports import Writer
+from offtake.model.base import Model
+from offtake.model.consistency import Consistency
+from offtake.model.errors import Conflict
+from offtake.model.ids import new_id
+from offtake.model.manifest import Manifest, Reading, TableObject
+from offtake.model.plan import Plan, Step
+from offtake.store.manifests import read_record
+from offtake.store.marks import mark_begun
+from offtake.store.port import write_all
+
+M = TypeVar("M", bound=Model)
+
+_PLAN = "plan"
+_RECEIPT = ".receipt"
+_NONCE_BYTES = 12
+
+
+class _Cut(Model):
+    """What splitting gave one step."""
+
+    config_name: str
+    table: str
+    part: int | None
+    path: str
+    bounds: str | None = None
+    consistency: Consistency | None
+    estimated_rows: int | None
+    warnings: tuple[str, ...]
+
+
+class _Split(Model):
+    format_version: Literal[1] = 1
+    id: str
+    steps: tuple[_Cut, ...]
+
+
+class _Kept(Model):
+    plan: str
+    name: str
+    reading: Reading
+    stored: TableObject
+
+
+class ShelfSink:
+    """A `Sink`, and the runner's `Checkpoint`. Call `resume` or `begin` first."""
+
+    reopens = True
+
+    def __init__(self, place: Destination, key: bytes) -> None:
+        self._place = place
+        self._shelf = place.shelf
+        self._cipher = AESGCM(key)
+        self._plan = new_id()
+        self._names: dict[str, str] = {}
+        self.receipts: dict[str, Receipt[Reading]] = {}  # by path
+
+    async def begin(self, plan: Plan) -> None:
+        await self._place.clear_shelf()
+        keys = set(_Cut.model_fields)
+        cuts = (_Cut(**{key: getattr(step, key) for key in keys}) for step in plan.steps)
+        await self._write(_PLAN, _Split(id=self._plan, steps=tuple(cuts)))
+
+    async def resume(self, tables: Sequence[Step]) -> Plan | None:
+        """From the job's steps before they are split. None if no run has left anything."""
+        keys = await self._shelf.keys("")
+        if _PLAN not in keys:
+            return None
+        split = await self._read(_PLAN, _Split)
+        if split is None:
+            raise Conflict(
+                "The parts that were left here are those of another job, source or mask key.",
+                fix="Run the job as it was, or leave out --resume to discard them.",
+            )
+        self._plan = split.id
+        for key in keys:
+            kept = await self._read(key, _Kept) if key.endswith(_RECEIPT) else None
+            if kept and kept.plan == split.id:
+                shelved = kept.stored.model_copy(update={"path": kept.name})
+                if not await fault_of(self._shelf.read, shelved):
+                    self._adopt(kept)
+        whole = {(step.config_name, step.table): step for step in tables}
+        steps = (whole[it.config_name, it.table].model_copy(update=dict(it)) for it in split.steps)
+        return Plan(steps=tuple(steps))
+
+    def finished(self, step: Step) -> Receipt[Reading] | None:
+        return self.receipts.get(step.path)
+
+    @asynccontextmanager
+    async def open(self, path: str) -> AsyncIterator[Writer]:
+        name = self._names[path] = new_id()
+        await mark_begun(self._shelf, name)
+        async with self._shelf.create(name) as out:
+            yield out
+
+    async def keep(self, receipt: Receipt[Reading]) -> None:
+        name = self._names[receipt.stored.path]
+        kept = _Kept(plan=self._plan, name=name, reading=receipt.reading, stored=receipt.stored)
+        await self._write(name + _RECEIPT, kept)
+        self._adopt(kept)
+
+    async def commit(self, manifest: Manifest) -> None:
+        await self._place.commit(manifest)
+
+    async def abort(self) -> None:
+        await self._place.abort()
+
+    def _adopt(self, kept: _Kept) -> None:
+        self._place.unshelve(kept.stored.path, kept.name, kept.stored.size_bytes)
+        self.receipts[kept.stored.path] = Receipt(kept.reading, kept.stored)
+
+    async def _write(self, key: str, record: Model) -> None:
+        nonce = os.urandom(_NONCE_BYTES)
+        sealed = self._cipher.encrypt(nonce, record.model_dump_json().encode(), key.encode())
+        await write_all(self._shelf, key, nonce + sealed)
+
+    async def _read(self, key: str, model: type[M]) -> M | None:
+        data = await read_record(self._shelf.read, key) or b""
+        try:
+            nonce, sealed = data[:_NONCE_BYTES], data[_NONCE_BYTES:]
+            return model.model_validate_json(self._cipher.decrypt(nonce, sealed, key.encode()))
+        except (InvalidTag, ValueError):
+            return None
