@@ -288,6 +288,20 @@ class ConnectorContract:
             with pytest.raises(InvalidJob, match="primary key"):
                 await client.rows("people", ordered=True)
 
+    async def test_parts_hold_each_row_once(self, source: Source) -> None:
+        ids = [*range(90), *(n * 10**9 for n in range(1, 11))]
+        source.create(Sample("skewed", {"id": "integer"}, [(n,) for n in ids]))
+        client = SourceClient(source.connection())
+        for where, passing in ((None, ids), ({"id": {"gte": [60]}}, ids[60:])):
+            sink = await client.extract("skewed", ["id"], where, parts=4, consistency="part")
+            assert sorted(row["id"] for row in sink.rows) == passing
+            assert sink.manifest
+            objects = sink.manifest.objects
+            assert [entry.part for entry in objects] == [*range(len(objects))]
+            if source.splits:
+                assert len(objects) == 4
+                assert max(entry.row_count for entry in objects) <= len(passing) * 0.4
+
     async def test_a_preview_stops_at_its_limit(self, source: Source) -> None:
         source.create(PEOPLE)
         client = SourceClient(source.connection())

@@ -55,6 +55,7 @@ class Source(ABC):
     # The key of a row that the source adds itself, such as MongoDB's `_id`.
     own_fields: ClassVar[tuple[str, ...]] = ()
     sampled = False  # fields come from a sample, so any name is accepted
+    splits = False  # its connector has `split`, and can cut a table by `id`
     sortable = True  # `ordered` sorts by `id`
     has_empty_values = True  # empty text and bytes differ from NULL
 

@@ -7,6 +7,7 @@ from offtake.testing import TYPES, ConnectorContract, ServerContract, Source
 
 
 class MongoSource(Source):
+    splits = True
     types = tuple(name for name in TYPES if name not in ("date", "timestamp"))
     # A collection's name cannot hold a dollar sign.
     hostile_names = tuple(name.replace("$", "") for name in Source.hostile_names)

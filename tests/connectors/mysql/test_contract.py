@@ -6,6 +6,7 @@ from offtake.testing import ConnectorContract, ServerContract, SqlSource
 
 
 class MysqlSource(SqlSource):
+    splits = True
     sql_types: ClassVar = {
         "integer": "bigint",
         "decimal": "decimal(13,4)",

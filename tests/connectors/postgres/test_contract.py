@@ -6,6 +6,7 @@ from offtake.testing import ConnectorContract, ServerContract, SqlSource
 
 
 class PostgresSource(SqlSource):
+    splits = True
     sql_types: ClassVar = {
         "integer": "bigint",
         "decimal": "numeric(13,4)",

@@ -6,6 +6,7 @@ from offtake.testing import ConnectorContract, SqlSource
 
 
 class SqliteSource(SqlSource):
+    splits = True
     sql_types: ClassVar = {
         "integer": "BIGINT",
         "decimal": "NUMERIC(13,4)",
