@@ -6,6 +6,7 @@ import json
 import logging
 import struct
 import tempfile
+import traceback
 from hashlib import sha256
 from itertools import count
 
@@ -15,6 +16,8 @@ import pyarrow.parquet as pq
 import pytest
 from structlog.testing import capture_logs
 
+import offtake as library
+from offtake.model.errors import ReadFailed
 from tests.cli.commandline import offtake
 from tests.folders import contents_under
 from tests.masks.tokens import KEY, token, write_lines
@@ -83,6 +86,15 @@ def test_a_job(tmp_path, search, postgres_db, keys):
     search.said += [offtake("preview", job, "--json").output]
     assert token(ID + 1) in search.said[1]
     search.finds_nothing(tmp_path / "out")
+
+
+def test_a_server_whose_error_quotes_the_value(tmp_path, search, postgres_db):
+    postgres_db.sql(TABLE + insert(1) + "CREATE VIEW v AS SELECT email::int FROM t")
+    for choice in ({"tables": "v"}, {"query": "SELECT email::int FROM t"}):
+        with pytest.raises(ReadFailed, match="invalid text") as failure:
+            library.run(postgres_db.url, masks={"email": "hash"}, out=tmp_path / "out", **choice)
+        search.said += [traceback.format_exception(failure.value), vars(failure.value)]
+    search.finds_nothing()
 
 
 MIRROR = {"schema": "shop", "format": "iceberg", "compression": "none"}

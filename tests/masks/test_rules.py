@@ -208,6 +208,12 @@ def test_a_dropped_field_is_no_column_of_an_empty_table(tmp_path):
     assert library.read(file, fields=["a", "b"], masks={"a": "drop"}).schema.names == ["b"]
 
 
+def test_a_manifest_keeps_a_column_whose_name_only_starts_alike(tmp_path):
+    (tmp_path / "t.csv").write_text("a,a.1\nx,y\n")
+    [entry] = library.run(tmp_path / "t.csv", masks={"a": "drop"}, out=tmp_path / "out").objects
+    assert [each.name for each in entry.fields] == ["a.1"]
+
+
 def test_a_type_for_the_whole_document_comes_after_its_masks(tmp_path):
     file = write_lines(tmp_path / "t.ndjson", {"who": {"pin": 1234}})
     assert rows(file, "who.pin=redact", flags=["--type", "who=TEXT"]) == [{"who": '{"pin":null}'}]

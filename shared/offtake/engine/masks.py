@@ -124,14 +124,11 @@ class MaskPolicy:
             tables = self._within(wanted, among) if mask.bound == bound else None
             if tables is not None and all(_presence(it, mask) == "no" for it in tables):
                 hint = suggest(mask.field, {f.name for table in tables for f in table.fields})
-                where = "in its sample of rows" if any(it.sampled for it in tables) else ""
-                detail = (
-                    f"No table has this field {where}".strip() + f", which is in {_whose(mask)}."
-                )
+                if not hint and any(it.sampled for it in tables):
+                    hint = " If it is too rare to be in a sample, mask it in its own table."
+                detail = f"No table has this field, which is in {_whose(mask)}.{hint}"
                 key = wanted if wanted == EVERY else f"{wanted}.*"
-                self.failures.append(
-                    self._failure("field_not_found", key, mask.field, detail + hint)
-                )
+                self.failures.append(self._failure("field_not_found", key, mask.field, detail))
 
     def _entries(self, table: Table) -> list[_Entry]:
         coverage = self._schema.coverage
@@ -175,8 +172,8 @@ class MaskPolicy:
             if presence == "no" and required and not mask.comes_with(uses.selected):
                 detail = (
                     f"This field is in {_whose(mask)}, but is not read, and so cannot be found."
+                    " Correct its name, or add it to the fields."
                 )
-                detail += " Correct its name, or add it to the fields."
                 failures.append(self._failure("field_not_found", spelling, mask.field, detail))
             optional = table.sampled and (presence == "yes" or (presence == "no" and not required))
             mask = mask.model_copy(update={"optional": optional})
@@ -270,12 +267,8 @@ def _presence(table: Table, mask: Mask) -> Literal["yes", "maybe", "no"]:
 
 
 def _misuses(mask: Mask, table: Table, uses: FieldUses) -> Iterator[tuple[FailureType, str, str]]:
-    for name in filter(mask.holds, uses.selected or () if table.sampled else ()):
-        yield (
-            "invalid_mask",
-            name,
-            f"{mask.field!r} is masked whole. Name it, and not a part of it.",
-        )
+    for name in filter(mask.holds, (uses.selected or ()) if table.sampled else ()):
+        yield "invalid_mask", name, f"{mask.field!r} is masked whole. Name all of it."
     for name in filter(mask.names, uses.typed):
         yield "invalid_mask", name, "A masked field takes no type. Remove it from types."
     if not mask.bound:

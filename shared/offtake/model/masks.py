@@ -88,7 +88,7 @@ class Mask(Model):
         return self.rule in ("drop", "redact")
 
     def names(self, name: str) -> bool:
-        return any(beneath(each, self.field) == "" for each in _readings(name))
+        return self.field.casefold() in (name.casefold(), dotted(name).casefold())
 
     def holds(self, name: str) -> bool:
         """Whether that field is a part of the masked one."""

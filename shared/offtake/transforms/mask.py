@@ -58,8 +58,8 @@ async def masked(step: Step, read: Read, take: Take) -> Reading:
         if masker.met is not None
         and all(beneath(each.field, masker.mask.field) is None for each in masks[:at])
     }
-    for field in met if not step.bounds else ():
-        if not met[field]:
+    for field, was_met in met.items():
+        if not (was_met or step.bounds):
             raise not_met(step.label, field, (each.name for each in reading.fields))
     told = {"fields": tuple(_columns(reading.fields, masks)), "masks": rules_of(masks) or None}
     return reading.model_copy(update=told | {"masks_met": met if step.bounds else {}})
