@@ -39,12 +39,12 @@ def discreetly(masks: Sequence[Mask], *, anyway: bool = False) -> Iterator[None]
         raise
 
 
-def noted(step: Step, reading: Reading) -> Reading:
-    """The reading, fit for a manifest."""
+def noted(step: Step, reading: Reading, *, sampled: bool = False) -> Reading:
+    """The reading, fit for a manifest. If it is `sampled`, a dot in a field's name is nesting."""
     if not step.masks:
         return reading
     warnings = tuple(without_values(each, step.masks) for each in reading.warnings)
-    fields = without_members(reading.fields, step.masks)
+    fields = without_members(reading.fields, step.masks if sampled else ())
     return reading.model_copy(update={"warnings": warnings, "fields": fields})
 
 

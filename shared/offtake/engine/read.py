@@ -60,6 +60,10 @@ class _Outlet:
         self._table: Table | None = None
         self._turn = anyio.Lock()
 
+    @property
+    def is_sampled(self) -> bool:
+        return self._table is None or self._table.sampled
+
     def declare(self, table: Table) -> Table:
         self._table = table if table.sampled else table.with_fields(self._step.selected(table))
         for mask in self._step.idle_masks:
@@ -147,4 +151,4 @@ async def read_step(
         raise
     if not outlet.rows:
         await take(await outlet.lines(b""))  # which still says what the fields are
-    return noted(step, reading)
+    return noted(step, reading, sampled=outlet.is_sampled)

@@ -55,7 +55,8 @@ class Method(ABC):
             )
         remasked = masks_changed(before, now)
         outline = None if full or remasked else before.outline
-        fields = without_members(before.fields, self.table.step.masks)
+        new_masks = self.table.step.masks if remasked and self.table.sampled else ()
+        fields = without_members(before.fields, new_masks)
         self.table = replace(self.table, state=replace(now, fields=fields, outline=outline))
         if full:
             return Resumed(self.table)
