@@ -1035,7 +1035,7 @@ components:
       properties:
         tasks:
           items:
-            $ref: '#/components/schemas/TableRef'
+            $ref: '#/components/schemas/TaskRef'
           title: Tasks
           type: array
         taskCount:
@@ -1447,20 +1447,6 @@ components:
       - reason
       title: SyncSkipped
       type: object
-    TableRef:
-      additionalProperties: false
-      properties:
-        configName:
-          title: Configname
-          type: string
-        table:
-          title: Table
-          type: string
-      required:
-      - configName
-      - table
-      title: TableRef
-      type: object
     TaskCompleted:
       description: The task's object is stored.
       properties:
@@ -1470,6 +1456,13 @@ components:
         table:
           title: Table
           type: string
+        part:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+          description: Only in a job that asked for `parts`.
+          title: Part
         attempt:
           title: Attempt
           type: integer
@@ -1500,6 +1493,13 @@ components:
         table:
           title: Table
           type: string
+        part:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+          description: Only in a job that asked for `parts`.
+          title: Part
         attempt:
           title: Attempt
           type: integer
@@ -1535,6 +1535,27 @@ components:
       - tenant
       - jobId
       - taskId
+    TaskRef:
+      additionalProperties: false
+      properties:
+        configName:
+          title: Configname
+          type: string
+        table:
+          title: Table
+          type: string
+        part:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+          description: Only in a job that asked for `parts`.
+          title: Part
+      required:
+      - configName
+      - table
+      title: TaskRef
+      type: object
     TaskRetried:
       description: The attempt ended, and another will follow.
       properties:
@@ -1544,6 +1565,13 @@ components:
         table:
           title: Table
           type: string
+        part:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+          description: Only in a job that asked for `parts`.
+          title: Part
         attempt:
           title: Attempt
           type: integer
@@ -1565,6 +1593,13 @@ components:
         table:
           title: Table
           type: string
+        part:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+          description: Only in a job that asked for `parts`.
+          title: Part
         attempt:
           title: Attempt
           type: integer

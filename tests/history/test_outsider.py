@@ -1,5 +1,6 @@
 """An auditor who has the topic, the store and the public keys, and no secret."""
 
+import asyncio
 import json
 import subprocess
 import sys
@@ -20,10 +21,13 @@ from offtake.history.audit import audit
 from offtake.model.event import Link, ResultExpired, Subject
 from offtake.pipeline.events import event_message
 from offtake.store.local import LocalStore
+from offtake_sink.janitor import tidy
 from tests.bus.helpers import admin_of, settings_for
 from tests.cli.commandline import EXAMPLES
+from tests.history.conftest import SHOP
 from tests.history.stories import FAILED, KEYS, STRANGER, accepted, edited, job_id_at, signed, story
 from tests.history.test_audit import SETTLED, flip
+from tests.pipeline.harness import TENANT, job, open_pipeline, sqlite_connection
 from tests.waiting import eventually
 
 
@@ -164,3 +168,24 @@ async def test_only_the_topics_own_retention_excuses_its_trimmed_start(kafka, tm
             config = {"retention.ms": "-1"} | limit
             await admin.alter_configs([ConfigResource(ConfigResourceType.TOPIC, name, config)])
             await eventually(excused, 30)
+
+
+async def test_the_chain_is_one_line_through_racing_jobs_and_pruning(tmp_path, postgres_db):
+    async with open_pipeline(tmp_path, catalog=postgres_db.url) as pipeline:
+        platform = pipeline.platform
+        await pipeline.connect(sqlite_connection(tmp_path, SHOP))
+
+        async def cancelled(number):
+            job_id = await pipeline.submit(job(["orders"], requestId=f"r{number}"))
+            await pipeline.jobs.cancel(TENANT, job_id)
+
+        await asyncio.gather(*map(cancelled, range(12)))
+        await tidy(platform, 1e-6, TENANT)
+        assert await pipeline.jobs.page(TENANT, limit=1) == []
+        await cancelled(12)
+        links = [event for event in await pipeline.events() if event.data["seq"] == 1]
+        keys = platform.keys.public(None)
+        report = await audit(platform.bus, platform.store, keys, since=None, grace=timedelta())
+    assert (report.findings, report.jobs) == ([], 13)
+    named = [event.data["previous"]["event"] for event in links if "first" not in event.data]
+    assert sorted(named) == [event.id for event in links[:-1]]
