@@ -13,6 +13,8 @@ channels:
     messages:
       JobRequest:
         $ref: '#/components/messages/JobRequest'
+      SyncOrder:
+        $ref: '#/components/messages/SyncOrder'
       JobPointer:
         $ref: '#/components/messages/JobPointer'
     bindings:
@@ -111,6 +113,7 @@ operations:
       $ref: '#/channels/jobs'
     messages:
     - $ref: '#/channels/jobs/messages/JobRequest'
+    - $ref: '#/channels/jobs/messages/SyncOrder'
   sendEvent:
     action: send
     channel:
@@ -146,6 +149,16 @@ components:
       summary: A job as it arrives over HTTP or on the jobs topic.
       payload:
         $ref: '#/components/schemas/JobRequest'
+      headers:
+        type: object
+        properties:
+          tenant:
+            type: string
+            description: The tenant to run the job for. Required when OFFTAKE_MULTI_TENANT is true.
+    SyncOrder:
+      summary: A request for a sync of a source that the service has.
+      payload:
+        $ref: '#/components/schemas/SyncOrder'
       headers:
         type: object
         properties:
@@ -1239,6 +1252,37 @@ components:
       - taskId
       - stream
       - seq
+    NamedSync:
+      additionalProperties: false
+      properties:
+        full:
+          default: false
+          description: Land every row again.
+          title: Full
+          type: boolean
+        acceptDrift:
+          default: false
+          description: 'Land a new shape despite `drift: fail`.'
+          title: Acceptdrift
+          type: boolean
+        tables:
+          default: []
+          description: Only these. The others keep their cursors.
+          items:
+            maxLength: 1000
+            minLength: 1
+            pattern: ^[^\x00]*$
+            type: string
+          title: Tables
+          type: array
+        source:
+          pattern: ^[A-Za-z0-9_-]{1,100}$
+          title: Source
+          type: string
+      required:
+      - source
+      title: NamedSync
+      type: object
     RequestedTable:
       additionalProperties: false
       properties:
@@ -1428,6 +1472,41 @@ components:
       - requestId
       - metadata
       title: Subject
+      type: object
+    SyncOrder:
+      additionalProperties: false
+      description: A request for a sync of a source that the service has.
+      properties:
+        requestId:
+          anyOf:
+          - maxLength: 200
+            minLength: 1
+            pattern: ^[^\x00]*$
+            type: string
+          - type: 'null'
+          default: null
+          description: The caller's idempotency key.
+          title: Requestid
+        metadata:
+          additionalProperties: true
+          default: {}
+          description: Up to 8 KiB, echoed in every event with `source` and `trigger`.
+          title: Metadata
+          type: object
+        callbackUrl:
+          anyOf:
+          - format: password
+            type: string
+            writeOnly: true
+          - type: 'null'
+          default: null
+          description: Gets the final event by POST, as does the source's own.
+          title: Callbackurl
+        sync:
+          $ref: '#/components/schemas/NamedSync'
+      required:
+      - sync
+      title: SyncOrder
       type: object
     SyncSkipped:
       description: A tick of a source's schedule started no sync.

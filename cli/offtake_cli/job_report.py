@@ -1,6 +1,6 @@
 """Following a service's job, and saying how it stands."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -10,6 +10,10 @@ from offtake_cli.failure import FAILED
 if TYPE_CHECKING:
     from offtake.client import Client
     from offtake.model.status import JobView
+
+RequestId = Annotated[
+    str | None, typer.Option(metavar="TEXT", help="Your id for the job. One id starts one job.")
+]
 
 
 async def followed(client: "Client", job: "JobView") -> "JobView":
@@ -42,6 +46,9 @@ def show_job(job: "JobView", as_json: bool) -> None:
     ]
     output.line(f"Job {job.job_id}: {job.status}", *output.columns(tasks, right=(2, 3)))
     manifest = getattr(job, "manifest", None)
+    for each in getattr(job, "callbacks", None) or ():
+        tried = f", after {output.count(each.attempts, 'attempt')}" if each.attempts > 1 else ""
+        output.line(f"Callback {each.state}{tried}. {each.error or ''}".strip())
     for change in job.drift or ():
         output.note(f"Drift: {change}")
     if job.result and job.source:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from offtake_cli import options, output
-from offtake_cli.job_report import followed, report_started
+from offtake_cli.job_report import RequestId, followed, report_started
 from offtake_cli.remote import call
 
 if TYPE_CHECKING:
@@ -46,13 +46,14 @@ def run(
     tables: options.Tables = None,
     full: options.Full = False,
     accept_drift: options.AcceptDrift = False,
+    request_id: RequestId = None,
     as_json: options.Json = False,
 ) -> None:
     """Sync a source now, on the service. Without --wait, print only the job's id."""
 
     async def start(client: "Client") -> "JobView":
         job = await client.sources.sync(
-            name, full=full, accept_drift=accept_drift, tables=tables or ()
+            name, full=full, accept_drift=accept_drift, tables=tables or (), request_id=request_id
         )
         return await followed(client, job) if wait else job
 

@@ -6,6 +6,7 @@ from offtake.pipeline.platform import Platform
 from offtake.pipeline.runtime import Service
 from offtake_cli.wiring import Wiring
 from offtake_extractor.service import Extractor
+from offtake_planner.courier import Courier
 from offtake_planner.service import Planner
 from offtake_planner.sweeper import recover
 from offtake_sink.service import SinkService
@@ -26,4 +27,5 @@ async def workers(
         "extractor": Extractor(platform, settings.extractor_tasks),
         "sink": SinkService(platform, retention),
     }
-    return [service for role, service in services.items() if role in roles]
+    couriers = [Courier(platform, wiring.access)] if "planner" in roles else []
+    return [*(service for role, service in services.items() if role in roles), *couriers]

@@ -1,12 +1,13 @@
 """`offtake jobs`: a service's jobs and their results."""
 
+from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from offtake_cli import options, output
-from offtake_cli.job_report import followed, report_started, show_job, trouble
+from offtake_cli.job_report import RequestId, followed, report_started, show_job, trouble
 from offtake_cli.remote import call
 
 if TYPE_CHECKING:
@@ -25,6 +26,10 @@ JobId = Annotated[str, typer.Argument(metavar="ID", help="The job's id.")]
 def submit(
     file: Annotated[str, typer.Argument(metavar="FILE", help="A job, as YAML or JSON.")],
     wait: options.Wait = False,
+    fresh: Annotated[
+        bool, typer.Option("--fresh", help="Read again, even just after the same request.")
+    ] = False,
+    request_id: RequestId = None,
     as_json: options.Json = False,
 ) -> None:
     """Submit a job. Without --wait, print only its id."""
@@ -40,14 +45,21 @@ def submit(
         )
     with document.locating():
         request = JobRequest.parse(document.data, "job file")
+    given: dict[str, object] = {"fresh": True} if fresh else {}
+    given |= {} if request_id is None else {"requestId": request_id}
+    body = request.model_dump(exclude_unset=True, context="reveal") | given
+    _start(lambda client: client.jobs.submit(body), wait, as_json)
 
-    async def send(client: "Client") -> "JobView":
-        job, created = await client.jobs.submit(request)
-        if not created:
-            output.note("The request repeats an earlier one, so this is that job.")
-        return await followed(client, job) if wait else job
 
-    report_started(call(send), wait, as_json)
+@app.command(epilog=options.examples("offtake jobs retry ID --wait"))
+def retry(
+    job_id: JobId,
+    wait: options.Wait = False,
+    request_id: RequestId = None,
+    as_json: options.Json = False,
+) -> None:
+    """Make a new job from one that has ended. Without --wait, print only its id."""
+    _start(lambda client: client.jobs.retry(job_id, request_id=request_id), wait, as_json)
 
 
 @app.command("list", epilog=options.examples("offtake jobs list --status failed"))
@@ -55,6 +67,9 @@ def list_(
     status: Annotated[
         Literal["pending", "running", "completed", "failed", "cancelled"] | None,
         typer.Option(help="Only jobs with this status."),
+    ] = None,
+    request_id: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="Only jobs with this requestId.")
     ] = None,
     limit: Annotated[int, typer.Option(min=1, metavar="N", help="The most to list.")] = 50,
     as_json: options.Json = False,
@@ -64,7 +79,8 @@ def list_(
 
     async def fetch(client: "Client") -> "list[JobView]":
         found: list[JobView] = []
-        async with aclosing(client.jobs.list(Status(status) if status else None)) as jobs:
+        listed = client.jobs.list(Status(status) if status else None, request_id=request_id)
+        async with aclosing(listed) as jobs:
             async for job in jobs:
                 if len(found) == limit:
                     output.note(f"These are the newest {limit:,}. Raise --limit for more.")
@@ -145,6 +161,34 @@ def download(
         return manifest
 
     destination.warn(call(fetch))
+
+
+@app.command("callback-secret", epilog=options.examples("offtake jobs callback-secret"))
+def callback_secret(
+    rotate: Annotated[
+        bool, typer.Option("--rotate", help="Make a new one. The old signs too, for a day.")
+    ] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Print the secret that signs callbacks."""
+    secret = call(lambda client: client.jobs.callback_secret(rotate=rotate))
+    if as_json:
+        output.document({"secret": secret})
+    else:
+        output.line(secret)
+
+
+def _start(
+    ask: "Callable[[Client], Awaitable[tuple[JobView, bool]]]", wait: bool, as_json: bool
+) -> None:
+    async def send(client: "Client") -> "JobView":
+        job, created = await ask(client)
+        if not created:
+            hint = "" if job.request_id else " For a new one, add --fresh."
+            output.note(f"The request repeats an earlier one, so this is that job.{hint}")
+        return await followed(client, job) if wait else job
+
+    report_started(call(send), wait, as_json)
 
 
 def _row(job: "JobView") -> tuple[str, ...]:

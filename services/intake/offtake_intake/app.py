@@ -4,19 +4,23 @@ import socket
 from collections.abc import Callable
 from typing import Any
 
+from fastapi import Depends
+
 from offtake.connectors.access import Access
 from offtake.connectors.json_schema import connection_schema
 from offtake.model.job import JobRequest
 from offtake.pipeline.platform import Platform
 from offtake.pipeline.runtime import Service
-from offtake.web.api import REFERENCE, api_app
+from offtake.web.api import REFERENCE, api_app, known_parameters
 from offtake.web.auth import Authenticate
+from offtake.web.documents import RetryBody
 from offtake.web.probes import platform_checks
 from offtake.web.server import HttpService
-from offtake.web.source_documents import Application, NewCursor, SyncOptions
+from offtake.web.source_documents import Application, NewCursor, SyncBody
 from offtake_intake.connections import ConnectionDesk
 from offtake_intake.console.router import console_router
 from offtake_intake.jobs import JobDesk
+from offtake_intake.routes import callbacks as callback_routes
 from offtake_intake.routes import connections as connection_routes
 from offtake_intake.routes import jobs as job_routes
 from offtake_intake.routes import keys as key_routes
@@ -40,10 +44,14 @@ def intake_service(
     sources = SourceDesk(platform, access)
     max_bytes = platform.engine.limits.max_request_bytes
     app = api_app("Offtake", known_tenant, platform_checks(platform), _schemas)
-    app.include_router(connection_routes.router(connections, max_bytes))
-    app.include_router(job_routes.router(jobs, max_bytes))
-    app.include_router(result_routes.router(jobs))
-    app.include_router(source_routes.router(sources, max_bytes))
+    for routes in (
+        connection_routes.router(connections, max_bytes),
+        job_routes.router(jobs, max_bytes),
+        result_routes.router(jobs),
+        source_routes.router(sources, max_bytes),
+        callback_routes.router(platform),
+    ):
+        app.include_router(routes, dependencies=[Depends(known_parameters)])
     app.include_router(key_routes.router(platform.keys))
     app.include_router(console_router(platform, known_tenant, jobs, connections, sources))
     return HttpService(app, listener, platform.timings.drain_seconds, jobs.stop_waiting)
@@ -51,7 +59,7 @@ def intake_service(
 
 def _schemas() -> dict[str, Any]:
     """Of the bodies, which FastAPI does not see because it does not parse them."""
-    bodies = (JobRequest, Application, SyncOptions, NewCursor)
+    bodies = (JobRequest, RetryBody, Application, SyncBody, NewCursor)
     union, definitions = connection_schema(*bodies, reference=REFERENCE)
     _show_secrets_as_masks(definitions)
     changes = {

@@ -10,11 +10,10 @@ from offtake.catalog.sources import AppliedSource, source_owner
 from offtake.documents import json
 from offtake.engine.connections import KeyPath, leaves
 from offtake.model.connection import MASK
-from offtake.model.errors import Conflict, Corrupt, InvalidInput, NotFound, UnknownKey
-from offtake.model.names import suggest
+from offtake.model.errors import Conflict, Corrupt, InvalidInput, UnknownKey
 from offtake.pipeline import lifecycle
 from offtake.pipeline.change import Change
-from offtake.pipeline.syncs import running_sync, unsealed
+from offtake.pipeline.syncs import no_such_source, running_sync, unsealed
 from offtake.sources.bindings import destinations
 from offtake.sources.ingest import shared_folders
 from offtake.sources.model import DeclaredSource
@@ -26,11 +25,6 @@ from offtake.web.source_documents import Applied, Difference, Origin, Rebinding,
 class Wanted:
     source: DeclaredSource
     origin: Origin | None
-
-
-def no_such_source(name: str, known: Sequence[str]) -> NotFound:
-    hint = suggest(name, known).strip() or "Apply it first, with `offtake source apply`."
-    return NotFound(f"There is no source named {name!r}.", fix=hint)
 
 
 class Applying:

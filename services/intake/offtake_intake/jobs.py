@@ -5,9 +5,11 @@ from datetime import UTC, datetime
 
 import anyio
 
+from offtake.catalog.callbacks import Callback
 from offtake.catalog.events import BriefEvent
 from offtake.catalog.records import JobRecord, Task
 from offtake.destinations.service import StoredResult
+from offtake.model.callback import CallbackView
 from offtake.model.drift import Drift
 from offtake.model.errors import Conflict, Corrupt, NotFound
 from offtake.model.event import Ending, ResultDownloaded
@@ -21,6 +23,7 @@ from offtake.pipeline.change import changing, changing_job, no_such_job
 from offtake.pipeline.kinds import kind_of
 from offtake.pipeline.messages import JobPointer
 from offtake.pipeline.platform import Platform
+from offtake.pipeline.retry import retry
 from offtake.web.documents import JobDetail
 
 
@@ -45,8 +48,21 @@ class JobDesk:
                 change.send(JobPointer(tenant=tenant, job_id=admission.job.id).outgoing())
         return job_view(admission.job, []), admission.created
 
+    async def retry(
+        self, tenant: str, job_id: str, request_id: str | None = None
+    ) -> tuple[JobView, bool]:
+        """As `submit`, with the request of a job that has ended."""
+        async with changing(self._platform, tenant) as change:
+            admission = await retry(change, job_id, request_id)
+        return job_view(admission.job, []), admission.created
+
     async def get(self, tenant: str, job_id: str, *, wait: float = 0) -> JobView:
         """The job as it stands when it ends, or after `wait` seconds."""
+        return (await self._waited(tenant, job_id, wait))[0]
+
+    async def _waited(
+        self, tenant: str, job_id: str, wait: float
+    ) -> tuple[JobView, list[Callback]]:
         job = await self._load(tenant, job_id)
         pause = 0.01
         with anyio.move_on_after(wait):
@@ -55,21 +71,30 @@ class JobDesk:
                 pause = min(pause * 1.2, 0.5)
                 job = await self._load(tenant, job_id)
         async with (await self._platform.catalogs.of(tenant)).read() as session:
-            return job_view(job, await session.tasks.of_job(job_id))
+            callbacks = await session.callbacks.of_job(job_id) if job.calls_back else []
+            return job_view(job, await session.tasks.of_job(job_id)), callbacks
 
     async def detail(self, tenant: str, job_id: str, *, wait: float = 0) -> JobDetail:
-        """As `get`, with the manifest while the result is kept."""
-        view = await self.get(tenant, job_id, wait=wait)
+        """As `get`, with the manifest while the result is kept, and the callbacks."""
+        view, callbacks = await self._waited(tenant, job_id, wait)
         kept = view.result and not view.expired
         manifest = (await self.result(tenant, job_id))[1] if kept else None
-        return JobDetail(**dict(view), manifest=manifest)
+        told = tuple(map(_callback_view, callbacks))
+        return JobDetail(**dict(view), manifest=manifest, callbacks=told or None)
 
     async def page(
-        self, tenant: str, *, limit: int, before: str | None = None, status: Status | None = None
+        self,
+        tenant: str,
+        *,
+        limit: int,
+        before: str | None = None,
+        status: Status | None = None,
+        request_id: str | None = None,
     ) -> list[JobView]:
         """Newest first, without their tasks."""
         async with (await self._platform.catalogs.of(tenant)).read() as session:
-            return [job_view(job, []) for job in await session.jobs.page(limit, before, status)]
+            found = await session.jobs.page(limit, before, status, request_id)
+        return [job_view(job, []) for job in found]
 
     async def events(
         self, tenant: str, job_id: str, *, limit: int, before: int | None = None
@@ -93,7 +118,7 @@ class JobDesk:
         if job.status is not Status.COMPLETED:
             raise Conflict(f"The job has no result: its status is {job.status}.")
         if job.kept_since is None:
-            raise NotFound("The job's result has expired.", fix="Submit the job again.")
+            raise NotFound("The job's result has expired.", fix="Retry the job.")
         try:
             return await kind_of(self._platform, tenant, job).result()
         except NotFound:
@@ -145,3 +170,8 @@ def _task_view(task: Task) -> TaskView:
         estimated_rows=task.estimated_rows,
         sha256=task.stored["sha256"] if task.stored else None,
     )
+
+
+def _callback_view(callback: Callback) -> CallbackView:
+    due = datetime.fromtimestamp(callback.due_at, UTC) if callback.due_at else None
+    return CallbackView.model_validate(vars(callback) | {"nextAttemptAt": due}, extra="ignore")

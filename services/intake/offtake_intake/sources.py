@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
-from typing import Literal
+from typing import Any, Literal
 
 from offtake.catalog.catalog import CatalogSession
 from offtake.catalog.records import JobRecord
@@ -12,18 +12,18 @@ from offtake.destinations.bronze import Landing
 from offtake.engine.connections import leaves
 from offtake.engine.discovery import check_runs_queries
 from offtake.model.connection import MASK
-from offtake.model.errors import Conflict, InvalidInput, OfftakeError, Problem
+from offtake.model.errors import InvalidInput, OfftakeError, Problem
 from offtake.model.event import SourceChanged
 from offtake.model.lake import SyncManifest
 from offtake.model.status import JobView
+from offtake.model.sync_order import NamedSync, SyncOptions, SyncOrder, Tracking
 from offtake.pipeline.change import changing
 from offtake.pipeline.kinds.sync import consumer_of, engine_for, lake_of
 from offtake.pipeline.platform import Platform
-from offtake.pipeline.syncs import admit_sync, running_sync, unsealed
+from offtake.pipeline.syncs import no_such_source, order_sync, refuse_during, running_sync, unsealed
 from offtake.sources.bindings import checked, offered_source
 from offtake.sources.model import DeclaredSource, Land
 from offtake.sync import state
-from offtake.sync.job import SyncRequest
 from offtake.sync.plan import prepare
 from offtake.web.source_documents import (
     Application,
@@ -33,8 +33,9 @@ from offtake.web.source_documents import (
     SourcePage,
     SourceState,
     SourceView,
+    SyncBody,
 )
-from offtake_intake.applying import Applying, Wanted, no_such_source
+from offtake_intake.applying import Applying, Wanted
 from offtake_intake.connections import ConnectionDesk
 from offtake_intake.jobs import job_view
 
@@ -90,26 +91,20 @@ class SourceDesk:
             drift=next((each.drift for each in syncs if each.drift), ()),
         )
 
-    async def sync(
-        self,
-        tenant: str,
-        name: str,
-        *,
-        full: bool = False,
-        accept_drift: bool = False,
-        tables: Sequence[str] = (),
-    ) -> JobView:
-        """Start one now. A running one will not do instead: it may have read its rows already."""
+    async def sync(self, tenant: str, name: str, **options: Any) -> JobView:
+        """`options` are those of SyncOptions."""
+        return (await self.order(tenant, name, SyncBody(**options)))[0]
+
+    async def order(self, tenant: str, name: str, body: SyncBody) -> tuple[JobView, bool]:
+        """The sync's job, and whether it is new."""
+        await self._load(tenant, name)  # so that a name that no source could have is not found
+        sync = NamedSync(
+            source=name, **{key: getattr(body, key) for key in SyncOptions.model_fields}
+        )
+        order = SyncOrder(sync=sync, **{key: getattr(body, key) for key in Tracking.model_fields})
         async with changing(self._platform, tenant) as change:
-            applied = await _found(change.session, name, lock=True)
-            _refuse_during(await running_sync(change, applied))
-            source = unsealed(self._platform.keys, tenant, applied)
-            request = SyncRequest(
-                source=source, full=full, accept_drift=accept_drift, tables=tuple(tables)
-            )
-            job = await admit_sync(change, applied, request, "request")
-            await change.session.sources.save(applied)
-        return job_view(job, [])
+            admission = await order_sync(change, order)
+        return job_view(admission.job, []), admission.created
 
     async def state(self, tenant: str, name: str) -> SourceState:
         return _state(name, await self._landing(tenant, await self._load(tenant, name)).last())
@@ -185,7 +180,7 @@ class SourceDesk:
         """
         async with changing(self._platform, tenant) as change:
             applied = await _found(change.session, name)
-            _refuse_during(await running_sync(change, applied))
+            refuse_during(await running_sync(change, applied))
             change.announce_alone(SourceChanged(source=name, action=action))
         return applied
 
@@ -194,8 +189,8 @@ class SourceDesk:
         return Landing(lake, tenant, applied.name, Land.model_validate(applied.land))
 
 
-async def _found(session: CatalogSession, name: str, *, lock: bool = False) -> AppliedSource:
-    applied = await session.sources.get(name, lock=lock)
+async def _found(session: CatalogSession, name: str) -> AppliedSource:
+    applied = await session.sources.get(name)
     if applied is None:
         raise no_such_source(name, await session.sources.names())
     return applied
@@ -212,14 +207,6 @@ def _refuse_masks(source: DeclaredSource) -> None:
     ]
     if problems:
         raise InvalidInput("The source is not valid.", problems=problems)
-
-
-def _refuse_during(sync: JobRecord | None) -> None:
-    if sync:
-        raise Conflict(
-            f"A sync of {sync.source} is running, as job {sync.id}.",
-            fix="Wait for it to end, or cancel it.",
-        )
 
 
 def _view(applied: AppliedSource, syncs: Sequence[JobRecord]) -> SourceView:

@@ -5,23 +5,28 @@ from contextlib import suppress
 from typing import Any
 from uuid import NAMESPACE_URL, uuid5
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import SecretStr, TypeAdapter, ValidationError
 
 from offtake.bus.port import Message
 from offtake.documents.json import NotJson, parse_document
-from offtake.model.errors import InvalidInput, Refused, TenantRefused
+from offtake.model.callback import CallbackUrl
+from offtake.model.errors import Corrupt, InvalidInput, Refused, TenantRefused, UnknownKey
 from offtake.model.event import JobRejected, Subject
 from offtake.model.ids import check_tenant_id
 from offtake.model.job import JobRequest, Metadata, RequestId
+from offtake.model.sync_order import SyncOrder
 from offtake.pipeline.admission import admit, read_request
+from offtake.pipeline.callbacks import expect_callbacks
 from offtake.pipeline.change import Change, changing
 from offtake.pipeline.events import event_message
 from offtake.pipeline.lifecycle import ending
 from offtake.pipeline.messages import TENANT_HEADER, JobPointer, Unreadable
 from offtake.pipeline.platform import Platform
+from offtake.pipeline.syncs import order_sync
 
 _REQUEST_ID: TypeAdapter[str] = TypeAdapter(RequestId)
 _METADATA: TypeAdapter[dict[str, Any]] = TypeAdapter(Metadata)
+_CALLBACK_URL: TypeAdapter[SecretStr] = TypeAdapter(CallbackUrl)
 
 
 async def answer(platform: Platform, message: Message) -> JobPointer | None:
@@ -36,18 +41,25 @@ async def answer(platform: Platform, message: Message) -> JobPointer | None:
         return None
     try:
         return await _admit(platform, tenant, message)
-    except Refused as error:
+    except (Refused, Corrupt, UnknownKey) as error:  # the last two for a source that will not open
         subject = _subject(message, tenant)
         async with changing(platform, tenant) as change:
             if await _is_new(change, message):
                 change.announce(subject, ending(JobRejected, error))
+                if await expect_callbacks(change, subject.job_id, _callback_url(message)):
+                    change.call_back(subject.job_id)
         return None
 
 
 async def _admit(platform: Platform, tenant: str, message: Message) -> JobPointer | None:
-    request = JobRequest.parse(read_request(message.value, platform.engine.limits), "job")
+    document = read_request(message.value, platform.engine.limits)
+    is_sync = isinstance(document, dict) and "sync" in document
+    request = (SyncOrder if is_sync else JobRequest).parse(document, "job")
     async with changing(platform, tenant) as change:
         if not await _is_new(change, message):
+            return None
+        if isinstance(request, SyncOrder):
+            await order_sync(change, request)  # which sends its own pointer
             return None
         admission = await admit(change, request)
     return JobPointer(tenant=tenant, job_id=admission.job.id) if admission.created else None
@@ -75,8 +87,7 @@ def _delivery(message: Message) -> str:
     return f"{message.topic}/{message.partition}/{message.offset}/{message.timestamp_ms}/{body}"
 
 
-def _subject(message: Message, tenant: str) -> Subject:
-    """Echo whatever of the request lets its sender recognise the rejection."""
+def _document(message: Message) -> dict[str, Any]:
     try:
         document = parse_document(message.value, "request")
     except NotJson as error:
@@ -85,7 +96,18 @@ def _subject(message: Message, tenant: str) -> Subject:
         document = {}
     if not isinstance(document, dict):
         raise Unreadable("The request is not a JSON object.")
-    request_id, metadata = None, {}
+    return document
+
+
+def _callback_url(message: Message) -> SecretStr | None:
+    with suppress(ValidationError):
+        return _CALLBACK_URL.validate_python(_document(message).get("callbackUrl"))
+    return None
+
+
+def _subject(message: Message, tenant: str) -> Subject:
+    """Echo whatever of the request lets its sender recognise the rejection."""
+    document, request_id, metadata = _document(message), None, {}
     with suppress(ValidationError):
         request_id = _REQUEST_ID.validate_python(document.get("requestId"))
     with suppress(ValidationError):

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from sqlalchemy import delete, func, insert, select, update
+from sqlalchemy import delete, func, select, update
 
 from offtake.catalog.database import insert_new
 from offtake.catalog.sql import Sql
@@ -39,7 +39,7 @@ class Callbacks:
         self._sql = sql
 
     async def add(self, callback: Callback) -> None:
-        await self._sql.execute(insert(callbacks), vars(callback))
+        await insert_new(self._sql, callbacks, **vars(callback))
 
     async def release(self, job_id: str, event: bytes, now: float) -> None:
         change = update(callbacks).where(callbacks.c.job_id == job_id)

@@ -57,13 +57,17 @@ class JobRecords:
         )
         return await self._first(query.order_by(jobs.c.created_at).with_for_update())
 
-    async def page(self, limit: int, before: str | None, status: Status | None) -> list[JobRecord]:
+    async def page(
+        self, limit: int, before: str | None, status: Status | None, request_id: str | None = None
+    ) -> list[JobRecord]:
         """Newest first."""
         query = select(jobs).order_by(jobs.c.id.desc()).limit(limit)
         if before is not None:
             query = query.where(jobs.c.id < before)
         if status is not None:
             query = query.where(jobs.c.status == status)
+        if request_id is not None:
+            query = query.where(jobs.c.request_id == request_id)
         return [JobRecord(**row._mapping) for row in await self._sql.execute(query)]
 
     async def syncs_of(self, source: str, limit: int) -> list[JobRecord]:

@@ -17,9 +17,9 @@ class KeptRequests:
     def __init__(self, sql: Sql) -> None:
         self._sql = sql
 
-    async def add(self, job_id: str, sealed: Sealed) -> None:
+    def add(self, job_id: str, sealed: Sealed) -> None:
         row = {"job_id": job_id, "key_version": sealed.key_version, "sealed": sealed.data}
-        await self._sql.execute(_ADD, row)
+        self._sql.later(_ADD, row)
 
     async def get(self, job_id: str) -> Sealed | None:
         row = (await self._sql.execute(select(requests).where(requests.c.job_id == job_id))).first()

@@ -14,6 +14,7 @@ from offtake.client.wire import ApiWire, segment
 from offtake.destinations.copy import copy_result
 from offtake.destinations.folder import FolderSink
 from offtake.engine.ports import Sink
+from offtake.model.callback import CallbackSecret
 from offtake.model.errors import Conflict, Corrupt, InvalidJob, NotFound, Unavailable
 from offtake.model.job import JobRequest
 from offtake.model.manifest import Blob, Manifest, checksums
@@ -40,8 +41,11 @@ class RemoteJobs:
 
     async def submit(self, request: Request) -> tuple[JobView, bool]:
         """The job, and whether it is new rather than one that the request repeats."""
-        async with self._wire.open("POST", "/v1/jobs", _body(request)) as response:
-            return await self._wire.read(JobView, response), response.status_code == 202
+        return await self._start("/v1/jobs", _body(request))
+
+    async def retry(self, job_id: str, *, request_id: str | None = None) -> tuple[JobView, bool]:
+        """As `submit`, with the request of a job that has ended."""
+        return await self._start(f"{_path(job_id)}/retry", {"requestId": request_id})
 
     async def get(self, job_id: str, *, wait: float = 0) -> JobDetail:
         return await self._wire.fetch(JobDetail, "GET", _path(job_id), wait=wait)
@@ -60,11 +64,15 @@ class RemoteJobs:
                     raise
             await anyio.sleep(0.5)
 
-    async def list(self, status: Status | None = None) -> AsyncGenerator[JobView]:
+    async def list(
+        self, status: Status | None = None, *, request_id: str | None = None
+    ) -> AsyncGenerator[JobView]:
         """Newest first, without their tasks. Pages are fetched as they are needed."""
         cursor = None
         while True:
-            page = await self._wire.fetch(JobPage, "GET", "/v1/jobs", cursor=cursor, status=status)
+            page = await self._wire.fetch(
+                JobPage, "GET", "/v1/jobs", cursor=cursor, status=status, requestId=request_id
+            )
             for job in page.jobs:
                 yield job
             if not (cursor := page.next_cursor):
@@ -117,6 +125,15 @@ class RemoteJobs:
             await copy_result(manifest, read, sink, signature)
         return manifest
 
+    async def callback_secret(self, *, rotate: bool = False) -> str:
+        """What signs callbacks. After `rotate` makes a new one, the old signs too for a day."""
+        method = "POST" if rotate else "GET"
+        return (await self._wire.fetch(CallbackSecret, method, "/v1/callback-secret")).secret
+
+    async def _start(self, path: str, body: object) -> tuple[JobView, bool]:
+        async with self._wire.open("POST", path, body) as response:
+            return await self._wire.read(JobView, response), response.status_code == 202
+
     def _fetch(
         self, job_id: str, outage_seconds: float, blob: Blob, start: int
     ) -> AsyncGenerator[bytes]:
@@ -129,4 +146,4 @@ def _path(job_id: str) -> str:
 
 
 def _body(request: Request) -> dict[str, Any]:
-    return JobRequest.parse(request, "job").model_dump(exclude_unset=True)
+    return JobRequest.parse(request, "job").model_dump(exclude_unset=True, context="reveal")

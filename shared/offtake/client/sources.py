@@ -1,6 +1,7 @@
 """The client's calls on declared sources."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
+from typing import Any
 
 from offtake.client.wire import ApiWire, segment
 from offtake.model.status import JobView
@@ -45,12 +46,20 @@ class RemoteSources:
         full: bool = False,
         accept_drift: bool = False,
         tables: Sequence[str] = (),
+        request_id: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        callback_url: str | None = None,
     ) -> JobView:
-        """Start a sync, and return its job. Raises Conflict while one is running."""
-        options: dict[str, object] = {"full": full, "acceptDrift": accept_drift}
-        if tables:
-            options["tables"] = tables
-        return await self._wire.fetch(JobView, "POST", f"{_path(name)}/sync", options)
+        """Start a sync, or find the one with this `request_id`. Raises Conflict during another."""
+        options = {
+            "full": full,
+            "acceptDrift": accept_drift,
+            "tables": tables,
+            "metadata": metadata,
+        }
+        body = {key: value for key, value in options.items() if value}
+        body |= {"requestId": request_id, "callbackUrl": callback_url}
+        return await self._wire.fetch(JobView, "POST", f"{_path(name)}/sync", body)
 
     async def state(self, name: str) -> SourceState:
         return await self._wire.fetch(SourceState, "GET", f"{_path(name)}/state")

@@ -9,10 +9,12 @@ from sqlalchemy import select
 
 from offtake.catalog.database import lock
 from offtake.catalog.records import JobRecord
+from offtake.catalog.requests import request_owner
 from offtake.catalog.tables import connections
 from offtake.documents import json
 from offtake.engine.connections import not_found
 from offtake.engine.shape import limit_failures, shape_failures
+from offtake.model.base import Model
 from offtake.model.encoding import Encoding
 from offtake.model.errors import Conflict, InvalidJob, LimitExceeded
 from offtake.model.event import JobAccepted, JobDuplicate, RequestedTable, fitted
@@ -21,6 +23,7 @@ from offtake.model.ids import new_id
 from offtake.model.job import JobRequest
 from offtake.model.limits import Limits, setting_of
 from offtake.model.status import JobMode, ResultRef
+from offtake.pipeline.callbacks import expect_callbacks
 from offtake.pipeline.change import Change
 from offtake.pipeline.timings import DUPLICATE_WINDOW_SECONDS
 
@@ -55,18 +58,30 @@ async def admit(change: Change, request: JobRequest) -> Admission:
     names = set(request.data_request.config_names)
     revisions = await change.session.jobs.revisions(names)
     if existing := await _find_duplicate(change, request, digest, revisions):
-        result = ResultRef.model_validate(existing.outcome) if existing.kept_since else None
-        change.emit(existing, JobDuplicate(status=existing.status, result=result))
-        await change.session.jobs.save(existing)
-        return Admission(existing, created=False)
+        return await repeated(change, existing)
 
     job = new_job(change, request.mode, digest, request.metadata)
     job.request_id = request.request_id
     await pin_connections(change, job, names, revisions)
     await change.instruct(job, {job.id: request})
+    keep_request(change, job, request)
+    job.calls_back = await expect_callbacks(change, job.id, request.callback_url)
     change.emit(job, _accepted(request, job.request_hash))
     await change.session.jobs.add(job)
     return Admission(job, created=True)
+
+
+async def repeated(change: Change, job: JobRecord) -> Admission:
+    result = ResultRef.model_validate(job.outcome) if job.kept_since else None
+    change.emit(job, JobDuplicate(status=job.status, result=result))
+    await change.session.jobs.save(job)
+    return Admission(job, created=False)
+
+
+def keep_request(change: Change, job: JobRecord, request: Model) -> None:
+    document = json.dumps(request.model_dump(exclude_unset=True, context="reveal"))
+    sealed = change.platform.keys.seal(change.tenant, request_owner(job.id), document)
+    change.session.requests.add(job.id, sealed)
 
 
 def new_job(change: Change, mode: JobMode, digest: str, metadata: dict[str, Any]) -> JobRecord:
@@ -112,6 +127,8 @@ def hash_request(tenant: str, request: JobRequest) -> str:
         canonical.append({"parts": request.parts})
     if data.masks:
         canonical.append(data.model_dump(include={"masks"}))
+    if request.callback_url:
+        canonical.append({"callbackUrl": request.callback_url.get_secret_value()})
     return hashlib.sha256(json.canonical(canonical)).hexdigest()
 
 
@@ -128,22 +145,30 @@ def _keyed(change: Change, digest: str, key_version: int) -> str:
 async def _find_duplicate(
     change: Change, request: JobRequest, digest: str, revisions: dict[str, str]
 ) -> JobRecord | None:
-    session = change.session
-    hashes = [_keyed(change, digest, version) for version in change.platform.keys.versions]
-    if request.request_id is None:
-        await lock(session.sql, f"hash/{digest}")
-        # A connection that has changed since may lead to other rows under the same name.
-        return await session.jobs.with_hash(
-            hashes, revisions, change.now - DUPLICATE_WINDOW_SECONDS
-        )
-    await lock(session.sql, f"request/{request.request_id}")
-    existing = await session.jobs.with_request_id(request.request_id)
-    if existing and existing.request_hash not in hashes:
+    if request.request_id is not None:
+        return await job_with_id(change, request.request_id, digest)
+    if request.fresh:
+        return None
+    await lock(change.session.sql, f"hash/{digest}")
+    # A connection that has changed since may lead to other rows under the same name.
+    since = change.now - DUPLICATE_WINDOW_SECONDS
+    return await change.session.jobs.with_hash(_hashes(change, digest), revisions, since)
+
+
+def _hashes(change: Change, digest: str) -> list[str]:
+    return [_keyed(change, digest, version) for version in change.platform.keys.versions]
+
+
+async def job_with_id(change: Change, request_id: str, digest: str) -> JobRecord | None:
+    """Holds the id until the change commits. Raises Conflict if it is another request's."""
+    await lock(change.session.sql, f"request/{request_id}")
+    existing = await change.session.jobs.with_request_id(request_id)
+    if existing and existing.request_hash not in _hashes(change, digest):
         raise Conflict(
             f"This requestId belongs to job {existing.id}, whose request is different.",
             fix="Use a new requestId.",
         )
-    if existing is None and await session.retention.was_pruned(request.request_id):
+    if existing is None and await change.session.retention.was_pruned(request_id):
         raise Conflict(
             "This requestId belongs to a job that completed, and whose result has expired.",
             fix="Use a new requestId to read the rows again.",

@@ -18,6 +18,7 @@ from offtake.bus.topics import topics
 from offtake.model.base import Model
 from offtake.model.event import Event, Payload, Subject
 from offtake.model.job import JobRequest
+from offtake.model.sync_order import SyncOrder
 from offtake.pipeline import messages
 
 Node = dict[str, Any]
@@ -52,7 +53,7 @@ def document() -> Node:
     payloads = sorted(event_types(), key=lambda payload: payload.type)
     structs = [struct for listed in _STRUCTS.values() for struct in listed]
     in_data: list[type[Model]] = [Subject, *payloads]
-    described: list[type[Model]] = [JobRequest, Event, *in_data]
+    described: list[type[Model]] = [JobRequest, SyncOrder, Event, *in_data]
     _, models = models_json_schema(
         [(model, "validation") for model in described],
         ref_template=_SCHEMA.format("{model}"),
@@ -65,7 +66,7 @@ def document() -> Node:
         del schemas[model.__name__]["additionalProperties"]
 
     public = {
-        Topic.JOBS: {"JobRequest": _request()},
+        Topic.JOBS: {model.__name__: _request(model) for model in (JobRequest, SyncOrder)},
         Topic.OUTCOMES: {payload.__name__: _event(payload) for payload in payloads},
     }
     carried = {
@@ -106,10 +107,10 @@ def _message(model: type, payload: Node) -> Node:
     return {"summary": (inspect.getdoc(model) or "").partition("\n")[0], "payload": payload}
 
 
-def _request() -> Node:
+def _request(model: type) -> Node:
     tenant = {messages.TENANT_HEADER: {"type": "string", "description": _TENANT}}
     headers = {"headers": {"type": "object", "properties": tenant}}
-    return _message(JobRequest, _schema(JobRequest)) | headers
+    return _message(model, _schema(model)) | headers
 
 
 def _event(payload: type[Payload]) -> Node:

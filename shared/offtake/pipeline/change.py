@@ -10,7 +10,7 @@ from typing import TypeVar
 import anyio
 import structlog
 
-from offtake.bus.port import Outgoing
+from offtake.bus.port import Outgoing, Topic
 from offtake.catalog.catalog import CatalogSession
 from offtake.catalog.chain import extend_chain
 from offtake.catalog.events import BriefEvent
@@ -50,6 +50,7 @@ class Change:
         # The chain's next links, each with its place among the messages.
         self._links: list[tuple[int, Subject, Payload]] = []
         self._to_dispatch: set[str] = set()
+        self._to_call_back: list[str] = []
 
     def send(self, message: Outgoing) -> None:
         self.messages.append(message)
@@ -92,6 +93,16 @@ class Change:
                 place, event_message(self.platform.keys, linked, payload, self.now)
             )
         self._links.clear()
+
+    def call_back(self, job_id: str) -> None:
+        """Give the job's callbacks its last event, before this change commits."""
+        self._to_call_back.append(job_id)
+
+    async def release_callbacks(self) -> None:
+        for job_id in self._to_call_back:
+            its = (Topic.OUTCOMES, job_id.encode())
+            *_, final = (each for each in self.messages if (each.topic, each.key) == its)
+            await self.session.callbacks.release(job_id, final.value, self.now)
 
     def dispatch(self, config_name: str) -> None:
         """Fill the connection's free slots before this change commits."""
@@ -147,6 +158,7 @@ async def changing(platform: Platform, tenant: str) -> AsyncIterator[Change]:
         await change.fill_slots()
         await session.events.add(change.timeline)
         await change.link()
+        await change.release_callbacks()
         batch = new_id()
         posted = {f"{batch}.{n:05}": message for n, message in enumerate(change.messages)}
         if posted:

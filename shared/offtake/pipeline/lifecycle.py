@@ -182,4 +182,6 @@ async def _end(
     job.status, job.outcome, job.finished_at = status, event.document(), change.now
     job.due_at = job.progress_at = None
     change.emit(job, event)
+    if job.calls_back:
+        change.call_back(job.id)
     metrics.JOB_SECONDS.labels(status).observe(change.now - job.created_at)

@@ -103,6 +103,7 @@ def compile_declared(linter: Linter, written: Any) -> DeclaredSource | None:
         if schedule
         else None,
         drift=common.drift,
+        callback_url=common.callback_url,
     )
     lines = {path[1:]: at for path, at in linter.document.lines.items() if path[:1] == ("spec",)}
     return source.written_at(SourceLines(str(linter.document.file), lines))

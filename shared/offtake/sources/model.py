@@ -20,6 +20,7 @@ from pydantic import (
 from offtake.connectors.registry import parse_keys
 from offtake.documents.yaml import KeyPath
 from offtake.model.base import Model
+from offtake.model.callback import CallbackUrl
 from offtake.model.connection import MASK, ConfigName, Connection, Secret
 from offtake.model.encoding import Compression, Encoding, Format
 from offtake.model.job import Name, TableFilters, TypeWord
@@ -197,6 +198,7 @@ class DeclaredSource(Model):
     incremental: Incremental | None = None
     schedule: Schedule | None = None
     drift: OnDrift = "evolve"
+    callback_url: CallbackUrl | None = Field(None, exclude_if=not_)
     # In no dump, or a new comment in the file would be a change to apply.
     _lines: SourceLines = PrivateAttr(SourceLines())
 

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from offtake.model.base import Model
+from offtake.model.callback import CallbackUrl
 from offtake.model.connection import ConfigName, Text
 from offtake.model.job import Name
 from offtake.sources.durations import seconds_in
@@ -144,6 +145,9 @@ class Common(Model):
     incremental: IncrementalKeys | None = None
     schedule: ScheduleKeys | None = None
     drift: OnDrift = "evolve"
+    callback_url: CallbackUrl | None = Field(
+        None, description="On a service: gets each sync's final event by POST."
+    )
 
 
 class Credentials(Model):

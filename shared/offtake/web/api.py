@@ -11,8 +11,10 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 
 from offtake.documents import json
+from offtake.model.base import MAX_PROBLEMS
 from offtake.model.errors import InvalidInput, LimitExceeded, Problem
 from offtake.model.limits import setting_of
+from offtake.model.names import suggest
 from offtake.web.auth import Authenticate
 from offtake.web.documents import ProblemDocument
 from offtake.web.gate import PROTECTED, TENANT, Gate
@@ -105,3 +107,15 @@ def _completed(
             for status in ("4XX", "5XX"):
                 operation["responses"][status] |= gives(ProblemDocument.__name__, PROBLEM_TYPE)
     return document
+
+
+async def known_parameters(request: Request) -> None:
+    """For `Depends`. Passing over a misspelt filter would list, or reset, everything."""
+    known = [each.alias for each in request.scope["route"].dependant.query_params]
+    problems = [
+        Problem(("query", name[:100]), f"Unknown parameter.{suggest(name[:100], known)}")
+        for name in request.query_params
+        if name not in known
+    ]
+    if problems:
+        raise InvalidInput("A parameter is not valid.", problems=problems[:MAX_PROBLEMS])

@@ -5,7 +5,9 @@ from typing import Any
 from pydantic import Field
 
 from offtake.model.base import Model
+from offtake.model.callback import CallbackView
 from offtake.model.failure import Failure
+from offtake.model.job import RequestId
 from offtake.model.manifest import Manifest
 from offtake.model.schema import Snapshot
 from offtake.model.status import JobView
@@ -33,6 +35,15 @@ class ProblemDocument(Model):
 
 class JobDetail(JobView):
     manifest: Manifest | None = Field(None, description="While the job's result is kept.")
+    callbacks: tuple[CallbackView, ...] | None = Field(
+        None, description="The job's, then its source's."
+    )
+
+
+class RetryBody(Model):
+    request_id: RequestId | None = Field(
+        None, description="For the new job. Left out, a failed or cancelled job passes its own on."
+    )
 
 
 class JobPage(Model):

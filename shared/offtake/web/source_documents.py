@@ -9,6 +9,7 @@ from offtake.model.connection import ConfigName
 from offtake.model.drift import Drift
 from offtake.model.job import Name
 from offtake.model.status import JobView
+from offtake.model.sync_order import SyncOptions, Tracking
 
 
 class Origin(Model):
@@ -81,10 +82,8 @@ class SourcePage(Model):
     next_cursor: str | None = Field(None, description="Send it as `cursor` for the next page.")
 
 
-class SyncOptions(Model):
-    full: StrictBool = Field(False, description="Land every row again.")
-    accept_drift: StrictBool = Field(False, description="Land a new shape despite `drift: fail`.")
-    tables: tuple[Name, ...] = Field((), description="Only these. The others keep their cursors.")
+class SyncBody(Tracking, SyncOptions):
+    """With the source's name in the path, this is a SyncOrder."""
 
 
 class NewCursor(Model):

@@ -1,6 +1,6 @@
 """/v1/jobs and /v1/validate"""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Path, Query, Request, Response
 
@@ -8,7 +8,7 @@ from offtake.model.errors import InvalidJob
 from offtake.model.report import Report
 from offtake.model.status import JobView, Status
 from offtake.web.api import Tenant, read_json, takes
-from offtake.web.documents import JobDetail, JobPage
+from offtake.web.documents import JobDetail, JobPage, RetryBody
 from offtake.web.replies import reply
 from offtake_intake.jobs import JobDesk
 from offtake_intake.routes.paging import DEFAULT_LIMIT, Cursor, Limit
@@ -37,17 +37,9 @@ def router(jobs: JobDesk, max_bytes: int) -> APIRouter:
             raise InvalidJob(report.failures)
         return reply(report)
 
-    @routes.post(
-        "/v1/jobs",
-        status_code=202,
-        response_model=JobView,
-        response_description="A new job.",
-        responses={200: {"model": JobView, "description": "The job that this request repeats."}},
-        openapi_extra=takes("JobRequest"),
-    )
+    @routes.post("/v1/jobs", **starts_job("JobRequest"))
     async def submit_job(tenant: Tenant, request: Request) -> Response:
-        job, created = await jobs.submit(tenant, await read_json(request, "body", max_bytes))
-        return reply(job, 202 if created else 200, {"Location": f"/v1/jobs/{job.job_id}"})
+        return started(*await jobs.submit(tenant, await read_json(request, "body", max_bytes)))
 
     @routes.get("/v1/jobs", response_model=JobPage)
     async def list_jobs(
@@ -55,9 +47,12 @@ def router(jobs: JobDesk, max_bytes: int) -> APIRouter:
         limit: Limit = DEFAULT_LIMIT,
         cursor: Cursor = None,
         status: Status | None = None,
+        request_id: Annotated[str | None, Query(alias="requestId", max_length=200)] = None,
     ) -> Response:
         """Newest first, without their tasks."""
-        found = await jobs.page(tenant, limit=limit + 1, before=cursor, status=status)
+        found = await jobs.page(
+            tenant, limit=limit + 1, before=cursor, status=status, request_id=request_id
+        )
         last = found[limit - 1].job_id if len(found) > limit else None
         return reply(JobPage(jobs=tuple(found[:limit]), next_cursor=last))
 
@@ -70,4 +65,25 @@ def router(jobs: JobDesk, max_bytes: int) -> APIRouter:
         """409 once the job has completed or failed."""
         return reply(await jobs.cancel(tenant, job_id))
 
+    @routes.post("/v1/jobs/{id}/retry", **starts_job("RetryBody", required=False))
+    async def retry_job(tenant: Tenant, job_id: JobId, request: Request) -> Response:
+        """A new job with this one's request. 409 until this one has ended."""
+        body = RetryBody.parse(await read_json(request, "body", max_bytes, empty=b"{}"), "body")
+        return started(*await jobs.retry(tenant, job_id, body.request_id))
+
     return routes
+
+
+def starts_job(body: str, *, required: bool = True) -> dict[str, Any]:
+    """Describes a route that answers with `started`."""
+    return {
+        "status_code": 202,
+        "response_model": JobView,
+        "response_description": "A new job.",
+        "responses": {200: {"model": JobView, "description": "The job that this request repeats."}},
+        "openapi_extra": {"requestBody": takes(body)["requestBody"] | {"required": required}},
+    }
+
+
+def started(job: JobView, created: bool) -> Response:
+    return reply(job, 202 if created else 200, {"Location": f"/v1/jobs/{job.job_id}"})

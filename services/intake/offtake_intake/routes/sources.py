@@ -5,7 +5,6 @@ from typing import Annotated
 from fastapi import APIRouter, Path, Query, Request, Response
 
 from offtake.model.limits import MIB
-from offtake.model.status import JobView
 from offtake.web.api import Tenant, read_json, takes
 from offtake.web.replies import reply
 from offtake.web.source_documents import (
@@ -14,8 +13,9 @@ from offtake.web.source_documents import (
     SourceDetail,
     SourcePage,
     SourceState,
-    SyncOptions,
+    SyncBody,
 )
+from offtake_intake.routes.jobs import started, starts_job
 from offtake_intake.routes.paging import DEFAULT_LIMIT, Cursor, Limit
 from offtake_intake.sources import SourceDesk
 
@@ -53,21 +53,11 @@ def router(sources: SourceDesk, max_bytes: int) -> APIRouter:
         await sources.retire(tenant, name)
         return Response(status_code=204)
 
-    optional = {"requestBody": takes("SyncOptions")["requestBody"] | {"required": False}}
-
-    @routes.post(f"{_ONE}/sync", status_code=202, response_model=JobView, openapi_extra=optional)
+    @routes.post(f"{_ONE}/sync", **starts_job("SyncBody", required=False))
     async def sync_source(tenant: Tenant, name: Name, request: Request) -> Response:
-        """Start a sync, as a job. 409 while one is running."""
+        """Start a sync, as a job. 409 while another is running."""
         body = await read_json(request, "body", max_bytes, empty=b"{}")
-        options = SyncOptions.parse(body, "body")
-        job = await sources.sync(
-            tenant,
-            name,
-            full=options.full,
-            accept_drift=options.accept_drift,
-            tables=options.tables,
-        )
-        return reply(job, 202, {"Location": f"/v1/jobs/{job.job_id}"})
+        return started(*await sources.order(tenant, name, SyncBody.parse(body, "body")))
 
     @routes.get(f"{_ONE}/state", response_model=SourceState)
     async def get_state(tenant: Tenant, name: Name) -> Response:

@@ -1,0 +1,38 @@
+"""A new job from one that has ended."""
+
+from offtake.catalog.requests import request_owner
+from offtake.documents import json
+from offtake.model.errors import Conflict
+from offtake.model.job import JobRequest
+from offtake.model.status import Status
+from offtake.model.sync_order import SyncOrder
+from offtake.pipeline.admission import Admission, admit
+from offtake.pipeline.change import Change, no_such_job
+from offtake.pipeline.messages import JobPointer
+from offtake.pipeline.syncs import order_sync
+
+
+async def retry(change: Change, job_id: str, request_id: str | None = None) -> Admission:
+    """Its request is admitted again, so it meets connections and sources as they are today."""
+    job = await change.session.jobs.get(job_id)
+    if job is None:
+        raise no_such_job()
+    if not job.status.ended:
+        raise Conflict(f"The job is still {job.status}.", fix="Wait for it to end, or cancel it.")
+    sealed = await change.session.requests.get(job_id)
+    if sealed is None:
+        raise Conflict(
+            "The job is from a version of Offtake that kept no requests.", fix="Submit it again."
+        )
+    request = json.loads(change.platform.keys.unseal(change.tenant, request_owner(job_id), sealed))
+    # An id names the one job that stands, so it passes on only from one that does not.
+    inherited = None if job.status is Status.COMPLETED else job.request_id
+    request["requestId"] = request_id or inherited
+    if job.source:
+        # Today's drift may not be the drift that was accepted then.
+        request["sync"]["acceptDrift"] = False
+        return await order_sync(change, SyncOrder.parse(request, "request"))
+    admission = await admit(change, JobRequest.parse(request | {"fresh": True}, "request"))
+    if admission.created:
+        change.send(JobPointer(tenant=change.tenant, job_id=admission.job.id).outgoing())
+    return admission
