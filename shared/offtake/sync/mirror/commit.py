@@ -181,7 +181,7 @@ def _next(
         staged=(*_blobs(staged), *manifests),
         replaces=found.head if found else None,
         continues=mirror.continues,
-        cleaned=base.cleaned if base else target.number,
+        cleaned=base.cleaned if base and base.cleaned < base.last_retired else target.number - 1,
         last_retired=target.number if base else 0,
         kept_from=last.kept_from if last else 0,
     )
