@@ -9,7 +9,7 @@ spec:
   database: sales
   credentials: {user: reader, secretRef: warehouse-db-reader}
   read: {tables: [public.orders, public.customers]}
-  land: {schema: bronze.warehouse_db}
+  land: {schema: warehouse, format: iceberg}
   mode: batch
   incremental: {cursor: updated_at, lookback: 10m}
   schedule: {cron: "0 * * * *", timeZone: Europe/Oslo}

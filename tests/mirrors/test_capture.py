@@ -6,9 +6,9 @@ from tests.capture.postgres import PostgresSubject
 
 
 @pytest.fixture
-def subject(project, SERVER, tmp_path):
+def subject(project, postgres_db, tmp_path):
     (tmp_path / "unused").mkdir()
-    subject = PostgresSubject(SERVER, tmp_path / "unused")
+    subject = PostgresSubject(postgres_db, tmp_path / "unused")
     subject.project = project
     yield subject
     project.state("reset")  # which drops the slot

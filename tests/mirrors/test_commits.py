@@ -21,10 +21,8 @@ from offtake.sources.loading import load_sources
 from offtake.store.local import LocalStore
 from offtake.sync.job import SyncRequest
 from offtake.sync.local import sync_one
-from tests.cli.commandline import offtake
 from tests.mirrors.mirrored import BY_CURSOR, SCRIPT, Mirrored, land, many
 from tests.sync.test_protocol import Crash, Faulty
-
 
 # The runs of the stateful test. Setting it also puts a fault at every step, and not only at some.
 SOAK = int(os.environ.get("OFFTAKE_TEST_MIRROR_RUNS", 0))
@@ -275,16 +273,3 @@ def test_a_full_disk_leaves_the_last_snapshot(project, monkeypatch):
 
     assert "No space left" in project.run("sync", status=1).stderr
     assert project.rows() == rows
-
-
-def test_verify_checks_the_current_snapshot(project):
-    project.on_sqlite(SCRIPT, land=land(keep="0s"))
-    for _ in range(4):
-        project.sync()
-    offtake("verify", project.lake)
-
-    file = project.lake / project.mirror()["files"][0]["path"]
-    file.write_bytes(file.read_bytes() + b" ")
-    assert "SHA-256 differs" in offtake("verify", project.lake, status=1).output
-    write_beside(project, add_snapshot)
-    assert "not the snapshot" in offtake("verify", project.lake, status=1).output

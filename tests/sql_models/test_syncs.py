@@ -264,11 +264,10 @@ def test_init_writes_a_project_that_works_and_replaces_nothing(tmp_path, monkeyp
     monkeypatch.chdir(tmp_path)
     said = offtake("init", "new").stdout
     steps = [line.split("  ")[1].split()[1:] for line in said.splitlines() if "  offtake" in line]
-    preview, _, lint = (offtake(*step).stdout for step in steps)
+    preview, _, rows, lint = (offtake(*step).stdout for step in steps)
     assert "ingest/revenue_by_city.sql, landing as revenue_by_city: 2 rows" in preview
     assert "0 errors, 0 warnings" in lint
-    (file,) = tmp_path.glob("new/lake/bronze/shop/revenue_by_city/*/rows.ndjson")
-    assert file.read_text("utf-8").startswith('{"city":"Oslo","orders":2,"revenue":139.30}')
+    assert rows.startswith('{"city":"Oslo","orders":2,"revenue":139.30}')
     (tmp_path / "new/sources/shop.yaml").unlink()
     assert "already exists" in offtake("init", "new", status=2).output
     assert not (tmp_path / "new/sources/shop.yaml").exists()

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from pathlib import Path
 
 import anyio
 import duckdb
@@ -10,7 +11,7 @@ import pytest
 from offtake.destinations.owners import TableTaken
 from offtake.sources.loading import load_sources
 from offtake.sync.commit import commit
-from tests.cli.commandline import EXAMPLES, offtake
+from tests.cli.commandline import offtake
 from tests.sync.project import source_file
 from tests.sync.test_protocol import Host
 
@@ -20,8 +21,8 @@ AT = {"cursor": "at"}
 
 
 def latest(project):
-    """By the documented query."""
-    query = (EXAMPLES / "sources/latest.sql").read_text()
+    """Each key's latest version."""
+    query = Path(__file__).with_name("latest.sql").read_text()
     with duckdb.connect() as database:
         rows = database.sql(query.replace("lake/bronze/shop/orders", f"{project.lake}/*/shop/t"))
         return dict(rows.select("id, v").fetchall())

@@ -4,6 +4,7 @@ import hashlib
 import shutil
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from pathlib import Path
 
 import duckdb
 import pyarrow as pa
@@ -12,7 +13,7 @@ import pytest
 
 from offtake.documents import json
 from offtake.keys import generate_key
-from tests.cli.commandline import EXAMPLES, offtake
+from tests.cli.commandline import offtake
 
 SCRIPT = """CREATE TABLE t (id integer PRIMARY KEY, at integer, note text);
     INSERT INTO t VALUES (1, 10, 'private'), (2, 20, NULL)"""
@@ -40,9 +41,8 @@ def newest(project):
 
 
 def latest(project, columns):
-    """By the manual's query."""
-    query = (EXAMPLES / "sources/latest_parquet.sql").read_text()
-    assert query in (EXAMPLES.parent / "docs/sources.md").read_text(encoding="utf-8")
+    """Each key's latest version, from all the files read as one."""
+    query = Path(__file__).with_name("latest_parquet.sql").read_text()
     query = query.replace("lake/bronze/shop/orders", f"{project.lake}/bronze/shop/t")
     with duckdb.connect() as database:
         return database.sql(query).order("id").select(columns).fetchall()

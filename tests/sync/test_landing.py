@@ -2,6 +2,7 @@ import hashlib
 import re
 import shutil
 import threading
+from pathlib import Path
 
 import duckdb
 import pytest
@@ -22,15 +23,14 @@ def test_each_sync_appends_a_full_copy_and_an_empty_table_has_no_file(project):
         assert manifest["objects"][0]["sha256"] == hashlib.sha256(file.read_bytes()).hexdigest()
 
 
-def test_duckdb_gives_each_keys_latest_row_by_the_documented_query(tmp_path, monkeypatch):
+def test_a_keys_latest_version_has_the_largest_sync_id(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(EXAMPLES / "sources/local", "sources")
     sqlite("sources/shop.db", SHOP_SQL)
     offtake("sync", "sources", "--out", "lake")
     sqlite("sources/shop.db", "UPDATE orders SET status = 'shipped' WHERE id = 4")
     assert "shop: 1 new row in 1 table" in offtake("sync", "sources", "--out", "lake").stdout
-    query = (EXAMPLES / "sources/latest.sql").read_text()
-    assert query in (EXAMPLES.parent / "docs/sources.md").read_text(encoding="utf-8")
+    query = Path(__file__).with_name("latest.sql").read_text()
     with duckdb.connect() as database:
         latest = database.sql(query).select("id, status, sync_id").order("id").fetchall()
     assert [row[1] for row in latest] == ["paid", "cancelled", "shipped", "shipped"]

@@ -29,7 +29,8 @@ def init(
     sources, lake = (shlex.quote(str(root / name)) for name in ("sources", "lake"))
     steps = [
         (f"  offtake preview {sources}", "see each table and model"),
-        (f"  offtake sync {sources} --out {lake}", "land them"),
+        (f"  offtake sync {sources} --out {lake}", "mirror them as Iceberg tables"),
+        (f"  offtake source read {sources} --out {lake} --table revenue_by_city", "print one"),
         (f"  offtake source lint {sources}", "check them after a change"),
     ]
     output.line(*(f"Wrote {file}" for file in files), "", "Next:", *output.columns(steps))

@@ -8,13 +8,15 @@ from offtake.model.errors import Conflict, WriteFailed
 
 FILES = {
     "sources/shop.yaml": """\
-# Two tables of files, whose models land in bronze/shop.
+# Two tables of files, whose models land as Iceberg tables in lake/shop.
 apiVersion: offtake/v1
 kind: Source
 metadata: {name: shop}
 spec:
   type: files
   path: ../data
+  # A mirror: each sync makes it equal the source. Without this, syncs append NDJSON.
+  land: {schema: shop, format: iceberg}
   tables:
     customers: {match: "customers*.ndjson"}
     orders:
@@ -32,14 +34,13 @@ spec:
 # and read them in a model, FROM users_api or FROM sales.orders.
 """,
     "sources/ingest/customers.sql": """\
--- Lands as `customers`, in place of the raw table. It goes row by row, so a
--- sync reads only the files that are new.
+-- Lands as `customers`, in place of the raw table.
 SELECT id, name, address.city AS city, address.postcode AS postcode
 FROM shop.customers
 WHERE NOT is_test;
 """,
     "sources/ingest/revenue_by_city.sql": """\
--- A join and an aggregate need every row, so each sync lands the whole answer.
+-- Each sync replaces this table with the whole answer.
 SELECT c.address.city AS city, count(*) AS orders, sum(o.amount) AS revenue
 FROM shop.orders AS o
 JOIN shop.customers AS c ON c.id = o.customer_id

@@ -124,8 +124,8 @@ def _key(inventory: Inventory, table: Input) -> tuple[str, ...]:
     watermark = inventory.connection.sync_traits(table.step.relation).watermark
     if watermark and key == watermark.key:
         key = tuple(join_name(*path) for path in watermark.key_fields)
-    blurring = (mask for mask in table.step.masks if mask.rule != "hash")
-    return () if any(mask.touches(name) for mask in blurring for name in key) else key
+    masked = ((mask, name) for mask in table.step.masks for name in key if mask.touches(name))
+    return key if all(mask.rule == "hash" and mask.names(name) for mask, name in masked) else ()
 
 
 def _identity(state: TableState) -> object:
