@@ -18,7 +18,7 @@ from offtake.destinations.proof import Pem, Sign
 from offtake.documents import json
 from offtake.engine.connections import CheckTenant
 from offtake.engine.core import Core, Request
-from offtake.engine.deadline import Deadline
+from offtake.engine.deadline import Deadline, clean_up
 from offtake.engine.extraction import Extraction, SinkStage
 from offtake.engine.memory import MemoryConnections, MemorySchemas
 from offtake.engine.ports import ConnectionStore, Connectors, SchemaCache, Sink
@@ -200,15 +200,20 @@ class Engine(Core):
         await self.check_tenant(tenant)
         stage = SinkStage(sink, [step.path for step in plan.steps])
         job = Extraction(self, tenant, new_id(), stage.publish, limits)
-        return await run_job(
-            job,
-            plan.steps,
-            stage,
-            slots=self.slots,
-            deadline=deadline,
-            on_progress=on_progress,
-            checkpoint=checkpoint,
-        )
+        try:
+            return await run_job(
+                job,
+                plan.steps,
+                stage,
+                slots=self.slots,
+                deadline=deadline,
+                on_progress=on_progress,
+                checkpoint=checkpoint,
+            )
+        except BaseException:  # in the commit too, which may refuse parts that do not agree
+            with clean_up():
+                await stage.abort()
+            raise
 
     async def arrow(
         self, tenant: str, request: Request, *, text: Collection[str] = ()

@@ -74,9 +74,12 @@ def search(tmp_path, monkeypatch, caplog):
     return Search(tmp_path, monkeypatch, caplog)
 
 
-@pytest.mark.parametrize("keys", [{}, PLAIN], ids=["ndjson", "parquet"])
+JOBS = {"ndjson": {}, "parquet": PLAIN, "parts": {"parts": 2, "consistency": "part"}}
+
+
+@pytest.mark.parametrize("keys", JOBS.values(), ids=JOBS)
 def test_a_job(tmp_path, search, postgres_db, keys):
-    postgres_db.sql(TABLE + insert(1))
+    postgres_db.sql(TABLE + "".join(map(insert, range(1, 9))) + "ANALYZE t")
     data = {"mappedFields": {"db": {"t": ["*"]}}, "masks": {"db": {"t": MASKS}}}
     job = tmp_path / "job.json"
     job.write_text(
@@ -85,6 +88,7 @@ def test_a_job(tmp_path, search, postgres_db, keys):
     search.said += [offtake("run", job, "--out", tmp_path / "out").output]
     search.said += [offtake("preview", job, "--json").output]
     assert token(ID + 1) in search.said[1]
+    assert len([*tmp_path.glob("out/db/**/*.*")]) == keys.get("parts", 1)
     search.finds_nothing(tmp_path / "out")
 
 
@@ -198,5 +202,8 @@ async def test_the_service(tmp_path, search, postgres_db):
                 assert (await service.sync())["status"] == "completed"
             assert service.ids() == [token(ID + n) for n in (1, 2, 3)]
             assert await service.cursor() == "(masked)"
+            postgres_db.sql("ANALYZE t")
+            split = await http.finish({"dataRequest": data, **JOBS["parts"]})
+            assert (split["status"], len(split["tasks"])) == ("completed", 2)
             search.said += [http.replies, await service.pipeline.events(), lines]
             search.finds_nothing(service.home)

@@ -214,6 +214,17 @@ def test_a_manifest_keeps_a_column_whose_name_only_starts_alike(tmp_path):
     assert [each.name for each in entry.fields] == ["a.1"]
 
 
+def test_one_part_may_lack_a_field_that_another_has(tmp_path):
+    write_lines(tmp_path / "in/t/1.ndjson", {"pin": 1234})
+    write_lines(tmp_path / "in/t/2.ndjson", {"age": 1234})
+    run = ["run", "--from", tmp_path / "in", "--table", "t", "--parts", 2, "--consistency", "part"]
+    offtake(*run, "--mask", "pni=drop", "--out", tmp_path / "wrong", status=1)
+    assert not [path for path in tmp_path.glob("wrong/**/*") if path.is_file()]
+    offtake(*run, "--mask", "pin=redact", "--out", tmp_path / "out")
+    parts = sorted(tmp_path.glob("out/in/t/*"))
+    assert [each.read_text() for each in parts] == ['{"pin":null}\n', '{"age":1234}\n']
+
+
 def test_a_type_for_the_whole_document_comes_after_its_masks(tmp_path):
     file = write_lines(tmp_path / "t.ndjson", {"who": {"pin": 1234}})
     assert rows(file, "who.pin=redact", flags=["--type", "who=TEXT"]) == [{"who": '{"pin":null}'}]

@@ -11,7 +11,7 @@ not readable. Receipts are also tied to their plan, and so to its bounds.
 
 import os
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Literal, TypeVar
 
 from cryptography.exceptions import InvalidTag
@@ -19,11 +19,13 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from offtake.destinations.location import Destination
 from offtake.destinations.verification import fault_of
+from offtake.engine.deadline import clean_up
 from offtake.engine.job import Receipt
+from offtake.engine.parts import unmet_masks
 from offtake.engine.ports import Writer
 from offtake.model.base import Model
 from offtake.model.consistency import Consistency
-from offtake.model.errors import Conflict
+from offtake.model.errors import Conflict, OfftakeError
 from offtake.model.ids import new_id
 from offtake.model.manifest import Manifest, Reading, TableObject
 from offtake.model.plan import Plan, Step
@@ -125,6 +127,10 @@ class ShelfSink:
         await self._place.commit(manifest)
 
     async def abort(self) -> None:
+        # If a mask's name is wrong, these parts hold the values that it was meant for.
+        if unmet_masks(self.receipts.values()):
+            with clean_up(), suppress(OfftakeError):
+                await self._place.clear_shelf()
         await self._place.abort()
 
     def _adopt(self, kept: _Kept) -> None:

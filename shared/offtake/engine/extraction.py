@@ -8,7 +8,6 @@ from datetime import UTC, datetime
 from typing import Protocol, runtime_checkable
 
 from offtake.engine.core import Core, Request
-from offtake.engine.deadline import clean_up
 from offtake.engine.job import Receipt
 from offtake.engine.parts import agreed
 from offtake.engine.ports import Sink
@@ -79,6 +78,7 @@ class SinkStage:
         self.reopens: bool = getattr(sink, "reopens", False)
         self._sink = sink
         self._unreserved = paths
+        self._aborted = False
 
     @asynccontextmanager
     async def open(self, path: str) -> AsyncIterator[DigestWriter]:
@@ -90,13 +90,11 @@ class SinkStage:
             yield DigestWriter(target)
 
     async def abort(self) -> None:
-        await self._sink.abort()
+        """The sink hears of it only once."""
+        if not self._aborted:
+            self._aborted = True
+            await self._sink.abort()
 
     async def publish(self, manifest: Manifest) -> Manifest:
-        try:
-            await self._sink.commit(manifest)
-        except BaseException:
-            with clean_up():
-                await self._sink.abort()
-            raise
+        await self._sink.commit(manifest)
         return manifest
