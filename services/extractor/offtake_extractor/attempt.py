@@ -1,18 +1,23 @@
 """One attempt at a task, as the catalog sees it: claimed, renewed, and ended.
 
-A lane that holds a snapshot may go on from task to task, so its `Attempt` becomes that of the next.
+A lane that holds a snapshot may go on from task to task, and a short read from job to job, so an
+`Attempt` becomes that of the next.
 """
 
+import math
 import secrets
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Self, TypeVar
 
 import anyio
+import structlog
 
 from offtake.catalog.records import JobRecord, Task
+from offtake.catalog.tasks import LARGE_ROWS
 from offtake.engine.deadline import deadline_exceeded
 from offtake.engine.slots import when_free
 from offtake.engine.waits import awaiting
@@ -31,6 +36,10 @@ T = TypeVar("T")
 
 # Less work than this between two renewals is only the rounding of a long wait.
 _IDLE_SECONDS = 0.001
+# Longer reads gain little by passing their slot on, and are better spread over the extractors.
+_SHORT_SECONDS = 1
+# After this the slot is offered again, so that an extractor that has just joined gets its share.
+_SUCCESSION_SECONDS = 10
 
 
 class Fenced(Exception):
@@ -78,20 +87,23 @@ class Attempt:
     ) -> None:
         self.platform = platform
         self.tenant = tenant
-        self.job = job
-        self.kind = kind_of(replace(platform, engine=platform.engine.reading_by(self)), tenant, job)
+        self._own_platform = replace(platform, engine=platform.engine.reading_by(self))
+        self._claimed_at = time.monotonic()
         self.config_name = task.config_name
         self.role = task.role
         self.cohort = task.cohort
         self.snapshot = task.snapshot
-        self._turn_to(task, stream)
+        self._turn_to(job, task, stream)
         # So that a renewal never names the task that the leader has just left.
         self._changes = anyio.Lock()
         self._counted_to = time.time()
         self._waited = 0.0
         self._waiting_since: float | None = None
 
-    def _turn_to(self, task: Task, stream: str) -> None:
+    def _turn_to(self, job: JobRecord, task: Task, stream: str) -> None:
+        self.job = job
+        self.kind = kind_of(self._own_platform, self.tenant, job)
+        self._began_at = time.monotonic()
         self.task_id = task.id
         self.stream = stream
         self.rows = self.size_bytes = self.chunks = 0
@@ -99,7 +111,9 @@ class Attempt:
     @classmethod
     async def claim(cls, platform: Platform, offer: TaskOffer) -> Self | None:
         """None if another extractor was first, or the job has ended."""
-        async with changing_job(platform, offer.tenant, offer.job_id) as (change, job):
+        async with changing_job(
+            platform, offer.tenant, offer.job_id, batch=True, task_id=offer.task_id
+        ) as (change, job):
             task = await change.session.tasks.get(offer.task_id, lock=True)
             if task is None or task.state is not TaskState.QUEUED:
                 return None
@@ -207,22 +221,51 @@ class Attempt:
             self._waited += time.time() - self._waiting_since
             self._waiting_since = None
 
-    async def streamed(self, reading: Model) -> bool:
-        """True if its lane has turned to another task."""
+    async def streamed(self, reading: Model, *, may_go_on: bool = False) -> bool:
+        """True if it has turned to another task: under its snapshot, or of another job."""
+        taken: list[tuple[JobRecord, Task, str]] = []
         async with self._changes:
-            async with self._change() as (change, job, task):
+            async with self._change(batch=True) as (change, job, task):
                 task.state, task.slots, task.reading = TaskState.STREAMED, 1, reading.document()
                 task.losses = 0
                 lifecycle.send_close(change, task, self.stream)
                 following = await _follow(change, job, task)
                 await change.session.tasks.save(task)
-                change.dispatch(task.config_name)
+                goes_on = may_go_on and self._is_small(job)
+                change.dispatch(task.config_name, partial(self._take, taken) if goes_on else None)
             if not following and task.part is not None and task.snapshot:
                 with awaiting():
                     following = await self._stand_by()
             if following:
-                self._turn_to(*following)
-        return following is not None
+                taken.append((job, *following))
+            if taken:
+                self._turn_to(*taken[0])
+                structlog.contextvars.bind_contextvars(job_id=self.job.id, task_id=self.task_id)
+        return bool(taken)
+
+    def _is_small(self, job: JobRecord) -> bool:
+        now = time.monotonic()
+        # Or a renewal that has just found the deadline passed would fail the next job.
+        in_time = job.spent_seconds <= (self.kind.limits.deadline_seconds or math.inf)
+        is_brief = now - self._began_at < _SHORT_SECONDS
+        is_plain = self.role is None and job.source is None
+        return is_plain and in_time and is_brief and now - self._claimed_at < _SUCCESSION_SECONDS
+
+    async def _take(
+        self, taken: list[tuple[JobRecord, Task, str]], change: Change, task: Task
+    ) -> bool:
+        """Both jobs pin the connection at this moment, so they have one revision of it."""
+        if task.role or task.losses or (task.estimated_rows or 0) >= LARGE_ROWS:
+            return False
+        jobs = change.session.jobs
+        # Out of the usual order of locks, so it must not wait.
+        job = await jobs.get(task.job_id) if await jobs.lock_free([task.job_id]) else None
+        if job is None or job.source is not None:
+            return False
+        taken.append((job, task, _lease(change, task)))
+        _start(change, job, task)
+        await jobs.save(job)
+        return True
 
     async def _stand_by(self) -> tuple[Task, str] | None:
         """Keep the snapshot while other parts are being read, to take over any that fails."""
@@ -250,8 +293,12 @@ class Attempt:
             yield locked
 
     @asynccontextmanager
-    async def _change(self) -> AsyncIterator[tuple[Change, JobRecord, Task]]:
-        async with changing_job(self.platform, self.tenant, self.job.id) as (change, job):
+    async def _change(
+        self, *, batch: bool = False
+    ) -> AsyncIterator[tuple[Change, JobRecord, Task]]:
+        async with changing_job(
+            self.platform, self.tenant, self.job.id, batch=batch, task_id=self.task_id
+        ) as (change, job):
             task = await lifecycle.current_task(change, self.task_id, self.stream)
             if task is None or task.state is not TaskState.READING:
                 raise Fenced

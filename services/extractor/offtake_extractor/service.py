@@ -18,6 +18,7 @@ from offtake.pipeline.suspects import is_suspect, keep_waiting
 from offtake_extractor.attempt import Attempt, Fenced, offered
 from offtake_extractor.chunks import open_chunks
 from offtake_extractor.lane import under_snapshot
+from offtake_extractor.succession import job_after_job
 
 GROUP = "offtake-extractor"
 
@@ -30,8 +31,11 @@ class Extractor:
     def __init__(self, platform: Platform, concurrency: int) -> None:
         self._platform = platform
         self._room = concurrency
+        self._attempts = 0
+        self._stop = anyio.Event()
 
     async def run(self, stop: anyio.Event) -> None:
+        self._stop = stop
         await consume(self._platform, Topic.TASKS, GROUP, self._claim, room=self._room, stop=stop)
 
     async def _claim(self, message: Message) -> Work | None:
@@ -63,6 +67,7 @@ class Extractor:
         ids = {"tenant": attempt.tenant, "job_id": attempt.job.id, "task_id": attempt.task_id}
         counted = metrics.TASKS_READING.track_inprogress()
         with counted, contained("reporting", **ids), suppress(Fenced):
+            self._attempts += 1
             try:
                 await self._extract(attempt)
             except Fenced:
@@ -73,20 +78,30 @@ class Extractor:
                 with anyio.CancelScope(shield=True), suppress(Fenced, Unavailable):
                     await attempt.end(WorkerLost("The extractor shut down."), blameless=True)
                 raise
+            finally:
+                self._attempts -= 1
 
     async def _extract(self, attempt: Attempt) -> None:
         async with beside(partial(self._keep_lease, attempt)):
-            read = partial(self._read, attempt)
-            await (under_snapshot(attempt, read) if attempt.role else read())
+            if attempt.role:
+                await under_snapshot(attempt, partial(self._read_all, attempt))
+            else:
+                await job_after_job(attempt, partial(self._read, attempt))
 
-    async def _read(self, attempt: Attempt) -> None:
-        while True:
-            async with open_chunks(attempt) as out:
-                reading = await attempt.kind.read(attempt.task_id, out.write, attempt.borrow_slots)
-            if reading is None:
-                raise Fenced
-            if not await persist(partial(attempt.streamed, reading)):
-                return
+    async def _read_all(self, attempt: Attempt) -> None:
+        while await self._read(attempt):
+            pass
+
+    async def _read(self, attempt: Attempt) -> bool:
+        """True if the attempt has turned to another task."""
+        async with open_chunks(attempt) as out:
+            reading = await attempt.kind.read(attempt.task_id, out.write, attempt.borrow_slots)
+        if reading is None:
+            raise Fenced
+        # With no room to spare, another connection's task may be waiting for this one's.
+        has_room = self._attempts < self._room
+        may_go_on = has_room and not (self._stop.is_set() or self._platform.trial.locked())
+        return await persist(partial(attempt.streamed, reading, may_go_on=may_go_on))
 
     async def _keep_lease(self, attempt: Attempt) -> NoReturn:
         while True:

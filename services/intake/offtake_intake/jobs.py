@@ -18,7 +18,7 @@ from offtake.model.manifest import Manifest
 from offtake.model.report import Report
 from offtake.model.status import JobView, ResultRef, Status, TaskView
 from offtake.pipeline import lifecycle
-from offtake.pipeline.admission import admit
+from offtake.pipeline.admission import admit, needs_of
 from offtake.pipeline.change import changing, changing_job, no_such_job
 from offtake.pipeline.kinds import kind_of
 from offtake.pipeline.messages import JobPointer
@@ -42,7 +42,7 @@ class JobDesk:
     async def submit(self, tenant: str, request: object) -> tuple[JobView, bool]:
         """The job, and whether it is new."""
         parsed = JobRequest.parse(request, "job")
-        async with changing(self._platform, tenant) as change:
+        async with changing(self._platform, tenant, needs_of(tenant, parsed)) as change:
             admission = await admit(change, parsed)
             if admission.created:
                 change.send(JobPointer(tenant=tenant, job_id=admission.job.id).outgoing())

@@ -21,7 +21,7 @@ async def plan_job(platform: Platform, tenant: str, job_id: str) -> None:
     """Idempotent: only a pending job is changed."""
     try:
         async with counted_run(platform, tenant, job_id) as run:
-            async with changing_job(platform, tenant, job_id) as (change, job):
+            async with changing_job(platform, tenant, job_id, batch=True) as (change, job):
                 is_due = job.status is Status.PENDING and await run.begin(
                     change, job, "planning it"
                 )
@@ -45,7 +45,7 @@ async def _plan(platform: Platform, tenant: str, admitted: JobRecord) -> None:
     if outcome is None:
         return
     planning_seconds = time.monotonic() - started
-    async with changing_job(platform, tenant, admitted.id) as (change, job):
+    async with changing_job(platform, tenant, admitted.id, batch=True) as (change, job):
         if job.status is not Status.PENDING:
             return
         job.losses = 0

@@ -15,7 +15,7 @@ async def finalise(platform: Platform, tenant: str, job_id: str) -> None:
 
 
 async def _finalise(platform: Platform, tenant: str, job_id: str, run: CountedRun) -> None:
-    async with changing_job(platform, tenant, job_id) as (change, job):
+    async with changing_job(platform, tenant, job_id, batch=True) as (change, job):
         if job.status.ended or job.finalising_at is None:
             return
         if not await run.begin(change, job, "writing its result"):
@@ -35,7 +35,7 @@ async def _finalise(platform: Platform, tenant: str, job_id: str, run: CountedRu
         return
     if committed is None:
         return
-    async with changing_job(platform, tenant, job_id) as (change, job):
+    async with changing_job(platform, tenant, job_id, batch=True) as (change, job):
         if not job.status.ended:
             lifecycle.note_drift(change, job, committed.drift, landed=True)
             await lifecycle.complete(change, job, committed.outcome, committed.kept)

@@ -1,7 +1,7 @@
 """One attempt's chunks, checked and written into one object."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, suppress
 from functools import partial
 from typing import TypeVar
 
@@ -14,7 +14,7 @@ from offtake.model.manifest import Reading
 from offtake.model.plan import Step
 from offtake.model.status import TaskState
 from offtake.pipeline import lifecycle, metrics
-from offtake.pipeline.change import changing, changing_job
+from offtake.pipeline.change import Change, changing, changing_job
 from offtake.pipeline.kinds import running_kind
 from offtake.pipeline.kinds.port import Output
 from offtake.pipeline.messages import Chunk, Close, StreamMessage
@@ -82,7 +82,7 @@ class StreamWriter:
                 await change.session.uploads.discard(self._job_id, key, change.now)
 
     async def _begin(self, leftovers: Sequence[str]) -> JobRecord:
-        async with changing_job(self._platform, self._tenant, self._job_id) as (change, job):
+        async with self._changing() as (change, job):
             task = await lifecycle.current_task(change, self._task_id, self._stream)
             if task is None or task.job_id != job.id:
                 raise _Superseded
@@ -120,7 +120,7 @@ class StreamWriter:
 
     async def _finish(self, step: Step, upload: ObjectWriter) -> bool:
         """The compare-and-set that names the winner."""
-        async with changing_job(self._platform, self._tenant, self._job_id) as (change, job):
+        async with self._changing() as (change, job):
             tasks = change.session.tasks
             task = await tasks.get(self._task_id, lock=True)
             if task and task.stored and task.stored["key"] == upload.key:
@@ -134,6 +134,7 @@ class StreamWriter:
                 raise StreamLost("The stream was closed before the extractor had finished.")
             reading = Reading.model_validate(task.reading, extra="ignore")
             entry = upload.located(upload.describe(step, reading, task.row_count))
+            is_last = await tasks.others_stored(task)
             task.state, task.stored, task.due_at = TaskState.STORED, entry.document(), None
             await tasks.save(task)
             completed = TaskCompleted(
@@ -147,7 +148,7 @@ class StreamWriter:
             )
             change.emit(job, completed)
             job.progress_at = change.now
-            if await tasks.all_stored(job.id):
+            if is_last:
                 lifecycle.begin_finalising(change, job)
         return job.finalising_at is not None
 
@@ -156,6 +157,11 @@ class StreamWriter:
             task = await lifecycle.current_task(change, self._task_id, self._stream)
             if task and task.job_id == job.id:
                 await lifecycle.end_attempt(change, job, task, error)
+
+    def _changing(self) -> AbstractAsyncContextManager[tuple[Change, JobRecord]]:
+        return changing_job(
+            self._platform, self._tenant, self._job_id, batch=True, task_id=self._task_id
+        )
 
     async def _patiently(self, operation: Callable[[], Awaitable[T]]) -> T:
         """Ride out a catalog's restart, but never let one tenant's outage block a partition."""

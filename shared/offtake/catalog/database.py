@@ -98,12 +98,21 @@ def _insert_unless_taken(dialect: str, table: Table) -> Insert:
 
 @contextmanager
 def _visiting() -> Iterator[None]:
+    with awaiting(), anyio.CancelScope(shield=True), outages():
+        yield
+
+
+def is_outage(error: BaseException) -> bool:
+    from_driver = type(error).__module__.startswith(("asyncpg", "sqlite3"))
+    return from_driver or isinstance(error, DBAPIError | OSError)
+
+
+@contextmanager
+def outages() -> Iterator[None]:
     try:
-        with awaiting(), anyio.CancelScope(shield=True):
-            yield
+        yield
     except Exception as error:
-        from_driver = type(error).__module__.startswith(("asyncpg", "sqlite3"))
-        if not from_driver and not isinstance(error, DBAPIError | OSError):
+        if not is_outage(error):
             raise
         cause = error.orig if isinstance(error, DBAPIError) else error
         detail = str(cause).partition("\n")[0] or type(cause).__name__

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 
-from sqlalchemy import ColumnElement, Select, bindparam, delete, insert, select, update
+from sqlalchemy import ColumnElement, bindparam, delete, insert, select, update
 
 from offtake.catalog.records import JobRecord
 from offtake.catalog.sql import Sql
@@ -12,13 +12,36 @@ from offtake.model.status import Status
 
 BATCH = 200
 
-_STANDING = jobs.c.status.not_in([Status.FAILED, Status.CANCELLED])
+_STANDING = (jobs.c.status != Status.FAILED) & (jobs.c.status != Status.CANCELLED)
 
 # What every job runs is built once: building a statement costs about as much as running it.
 _ADD = insert(jobs)
 _SAVE = update(jobs).where(jobs.c.id == bindparam("job"))
 _GET = select(jobs).where(jobs.c.id == bindparam("job"))
 _GET_LOCKED = _GET.with_for_update()
+_LOCK_FREE = select(jobs).where(jobs.c.id.in_(bindparam("jobs"))).with_for_update(skip_locked=True)
+_WITH_REQUEST_ID = (
+    select(jobs).where(jobs.c.request_id == bindparam("request"), _STANDING).with_for_update()
+)
+_WITH_HASH = (
+    select(jobs)
+    .where(
+        jobs.c.request_hash.in_(bindparam("hashes")),
+        jobs.c.revisions == bindparam("revisions"),
+        jobs.c.created_at >= bindparam("since"),
+        jobs.c.finished_at.is_(None) | jobs.c.kept_since.is_not(None),
+    )
+    .order_by(jobs.c.created_at)
+    .limit(1)
+    .with_for_update()
+)
+_REVISIONS = (
+    select(connections.c.name, connections.c.revision)
+    .where(connections.c.name.in_(bindparam("names")))
+    .order_by(connections.c.name)
+    .with_for_update(read=True)
+)
+_PIN = insert(pins)
 _INSTRUCT = insert(instructions)
 _INSTRUCTION = select(instructions).where(instructions.c.id == bindparam("owner"))
 _RELEASE = [delete(each).where(each.c.job_id == bindparam("job")) for each in (pins, instructions)]
@@ -27,35 +50,41 @@ _RELEASE = [delete(each).where(each.c.job_id == bindparam("job")) for each in (p
 class JobRecords:
     def __init__(self, sql: Sql) -> None:
         self._sql = sql
+        # Locked and read for a batch. Each is given out once, unless it may have changed.
+        self._ahead: dict[str, JobRecord] = {}
 
     async def add(self, job: JobRecord) -> None:
-        await self._sql.execute(_ADD, vars(job))
+        self._sql.later(_ADD, vars(job))
 
     async def save(self, job: JobRecord) -> None:
         values = dict(vars(job))
-        await self._sql.execute(_SAVE, {"job": values.pop("id"), **values})
+        self._ahead.pop(job.id, None)
+        self._sql.later(_SAVE, {"job": values.pop("id"), **values})
 
     async def get(self, job_id: str, *, lock: bool = False) -> JobRecord | None:
+        if job_id in self._ahead and not self._sql.wrote_at_once:
+            return self._ahead.pop(job_id)
         row = (await self._sql.execute(_GET_LOCKED if lock else _GET, {"job": job_id})).first()
         return JobRecord(**row._mapping) if row else None
 
+    async def lock_free(self, job_ids: Collection[str]) -> set[str]:
+        """Lock those that no other transaction holds, and say which."""
+        rows = await self._sql.execute(_LOCK_FREE, {"jobs": list(job_ids)}) if job_ids else ()
+        self._ahead |= {row.id: JobRecord(**row._mapping) for row in rows}
+        return {row.id for row in rows}
+
     async def with_request_id(self, request_id: str) -> JobRecord | None:
         """Locks the job, unless it failed or was cancelled."""
-        query = select(jobs).where(jobs.c.request_id == request_id, _STANDING)
-        return await self._first(query.with_for_update())
+        row = (await self._sql.execute(_WITH_REQUEST_ID, {"request": request_id})).first()
+        return JobRecord(**row._mapping) if row else None
 
     async def with_hash(
         self, any_of: list[str], revisions: dict[str, str], since: float
     ) -> JobRecord | None:
         """Locks the oldest such job that has, or may yet have, a result."""
-        unexpired = jobs.c.finished_at.is_(None) | jobs.c.kept_since.is_not(None)
-        query = select(jobs).where(
-            jobs.c.request_hash.in_(any_of),
-            jobs.c.revisions == revisions,
-            jobs.c.created_at >= since,
-            unexpired,
-        )
-        return await self._first(query.order_by(jobs.c.created_at).with_for_update())
+        values = {"hashes": any_of, "revisions": revisions, "since": since}
+        row = (await self._sql.execute(_WITH_HASH, values)).first()
+        return JobRecord(**row._mapping) if row else None
 
     async def page(
         self, limit: int, before: str | None, status: Status | None, request_id: str | None = None
@@ -93,14 +122,12 @@ class JobRecords:
 
     async def revisions(self, names: Collection[str]) -> dict[str, str]:
         """Of those connections that exist, in one order. None can change until this commits."""
-        named = connections.c.name
-        query = select(named, connections.c.revision).where(named.in_(names)).order_by(named)
-        return {row[0]: row[1] for row in await self._sql.execute(query.with_for_update(read=True))}
+        return dict(await self._sql.execute(_REVISIONS, {"names": list(names)}))
 
     async def pin(self, job_id: str, names: Collection[str]) -> None:
         """Keep these connections as `revisions` found them until the job ends."""
         rows = [{"job_id": job_id, "config_name": name} for name in names]
-        await self._sql.execute(insert(pins), rows)
+        await self._sql.execute(_PIN, rows)
 
     async def instruct(self, job_id: str, sealed: Mapping[str, Sealed]) -> None:
         rows = [
@@ -116,11 +143,7 @@ class JobRecords:
     async def release(self, job_id: str) -> None:
         """Drop what only an unfinished job needs."""
         for statement in _RELEASE:
-            await self._sql.execute(statement, {"job": job_id})
-
-    async def _first(self, query: Select[*tuple[object, ...]]) -> JobRecord | None:
-        row = (await self._sql.execute(query.limit(1))).first()
-        return JobRecord(**row._mapping) if row else None
+            self._sql.later(statement, {"job": job_id})
 
     async def _ids(self, condition: ColumnElement[bool]) -> list[str]:
         return list(await self._sql.scalars(select(jobs.c.id).where(condition).limit(BATCH)))

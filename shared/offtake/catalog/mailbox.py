@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 
 import anyio
-from sqlalchemy import delete, insert, select
+from sqlalchemy import bindparam, delete, insert, select
 
 from offtake.bus.port import Outgoing, Topic
 from offtake.catalog.database import Database, insert_new
@@ -16,6 +16,7 @@ from offtake.model.errors import Unavailable
 
 _GATHER_SECONDS = 0.25
 _POST = insert(outbox)
+_SENT = delete(outbox).where(outbox.c.id.in_(bindparam("ids")))
 
 
 class Mailbox:
@@ -53,7 +54,7 @@ class Mailbox:
         }
 
     async def sent(self, message_ids: Collection[str]) -> None:
-        await self._sql.execute(delete(outbox).where(outbox.c.id.in_(message_ids)))
+        await self._sql.execute(_SENT, {"ids": list(message_ids)})
 
 
 class Receipts:

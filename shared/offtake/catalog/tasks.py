@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from sqlalchemy import bindparam, case, func, insert, select, update
+from sqlalchemy import bindparam, case, func, insert, literal_column, select, update
 
 from offtake.catalog.database import lock
 from offtake.catalog.jobs import BATCH
@@ -14,7 +14,9 @@ from offtake.model.status import TaskState
 LARGE_ROWS = 1_000_000
 
 _LARGE = func.coalesce(tasks.c.estimated_rows, 0) >= LARGE_ROWS
-_HOLDS_SLOTS = tasks.c.state.in_([TaskState.QUEUED, TaskState.READING])
+_HOLDS_SLOTS = tasks.c.state.in_(
+    [literal_column(f"'{state}'") for state in (TaskState.QUEUED, TaskState.READING)]
+)
 # A task that stands aside keeps its slot, or another would be sent to be turned away too.
 _SLOTS = func.sum(case((tasks.c.slots == 0, 1), else_=tasks.c.slots))
 _WAITING = tasks.c.state == TaskState.WAITING
@@ -25,10 +27,12 @@ _ADD = insert(tasks)
 _SAVE = update(tasks).where(tasks.c.id == bindparam("task"))
 _GET = select(tasks).where(tasks.c.id == bindparam("task"))
 _GET_LOCKED = _GET.with_for_update()
+_LOCK_ALL = select(tasks).where(tasks.c.id.in_(bindparam("tasks"))).with_for_update()
 _OF_JOB = select(tasks).where(tasks.c.job_id == bindparam("job")).order_by(tasks.c.id)
 _UNSTORED = (
     select(tasks.c.id)
     .where(tasks.c.job_id == bindparam("job"), tasks.c.state != TaskState.STORED)
+    .where(tasks.c.id != bindparam("task"))
     .limit(1)
 )
 _HELD = select(tasks.c.job_id, _SLOTS).where(_HOLDS_SLOTS, _ON_CONNECTION).group_by(tasks.c.job_id)
@@ -47,17 +51,27 @@ _NEXT = (
 class Tasks:
     def __init__(self, sql: Sql) -> None:
         self._sql = sql
+        self._ahead: dict[str, Task] = {}  # as for jobs
 
     async def add(self, new: Sequence[Task]) -> None:
         await self._sql.execute(_ADD, [vars(task) for task in new])
 
     async def save(self, task: Task) -> None:
         values = dict(vars(task))
-        await self._sql.execute(_SAVE, {"task": values.pop("id"), **values})
+        self._ahead.pop(task.id, None)
+        self._sql.later(_SAVE, {"task": values.pop("id"), **values})
 
     async def get(self, task_id: str, *, lock: bool = False) -> Task | None:
+        if task_id in self._ahead and not self._sql.wrote_at_once:
+            return self._ahead.pop(task_id)
         row = (await self._sql.execute(_GET_LOCKED if lock else _GET, {"task": task_id})).first()
         return Task(**row._mapping) if row else None
+
+    async def lock_ahead(self, task_ids: Collection[str]) -> None:
+        """For `get`, these tasks of jobs that are locked."""
+        if task_ids:
+            rows = await self._sql.execute(_LOCK_ALL, {"tasks": list(task_ids)})
+            self._ahead |= {row.id: Task(**row._mapping) for row in rows}
 
     async def of_job(self, job_id: str, *, lock: bool = False) -> list[Task]:
         """In the plan's order."""
@@ -78,8 +92,8 @@ class Tasks:
         query = select(tasks.c.id).where(*others).limit(1)
         return await self._sql.scalar(query, {"name": task.config_name}) is not None
 
-    async def all_stored(self, job_id: str) -> bool:
-        return await self._sql.scalar(_UNSTORED, {"job": job_id}) is None
+    async def others_stored(self, task: Task) -> bool:
+        return await self._sql.scalar(_UNSTORED, {"job": task.job_id, "task": task.id}) is None
 
     async def lock_slots(self, config_name: str) -> dict[str, int]:
         """Take the connection's lock, and count the slots that each job holds on it."""

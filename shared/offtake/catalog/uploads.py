@@ -2,12 +2,15 @@
 
 from collections.abc import Collection
 
-from sqlalchemy import delete, select, update
+from sqlalchemy import bindparam, delete, select, update
 
-from offtake.catalog.database import insert_new
+from offtake.catalog.database import insert_new, insert_unless_taken
 from offtake.catalog.jobs import BATCH
 from offtake.catalog.sql import Sql
 from offtake.catalog.tables import uploads
+
+_FORGET = delete(uploads).where(uploads.c.key == bindparam("key"))
+_CONDEMN = update(uploads).where(uploads.c.job_id == bindparam("job"))
 
 
 class Uploads:
@@ -15,13 +18,14 @@ class Uploads:
         self._sql = sql
 
     async def add(self, job_id: str, key: str) -> None:
-        await insert_new(self._sql, uploads, key=key, job_id=job_id, swept=False)
+        row = {"key": key, "job_id": job_id, "swept": False}
+        self._sql.later(insert_unless_taken(self._sql, uploads), row)
 
     async def keep(self, keys: Collection[str]) -> None:
-        await self._sql.execute(delete(uploads).where(uploads.c.key.in_(keys)))
+        await self._sql.execute(_FORGET, [{"key": key} for key in keys])
 
     async def condemn(self, job_id: str, now: float) -> None:
-        await self._sql.execute(update(uploads).where(uploads.c.job_id == job_id), {"due_at": now})
+        self._sql.later(_CONDEMN, {"job": job_id, "due_at": now})
 
     async def discard(self, job_id: str, key: str, now: float) -> None:
         """Have one key removed, even if that was thought done."""

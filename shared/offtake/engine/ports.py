@@ -97,6 +97,13 @@ class Lane(Connector, Protocol):
         """What a lane in any process needs to join its snapshot. None if none can."""
 
 
+class ResettableLane(Lane, Protocol):
+    """The lane of a connector with `lanes_reset = True`. It may serve one job after another."""
+
+    async def reset(self) -> None:
+        """Drop whatever a read has left in the session, such as a function's locks."""
+
+
 @runtime_checkable
 class LaneConnector(Connector, Protocol):
     """Optional. It saves a login for each table, and offers `consistency: job`."""

@@ -7,6 +7,7 @@ from typing import Any
 
 from sqlalchemy import select
 
+from offtake.catalog.batches import Needs
 from offtake.catalog.database import lock
 from offtake.catalog.records import JobRecord
 from offtake.catalog.requests import request_owner
@@ -42,6 +43,13 @@ def read_request(body: bytes, limits: Limits) -> object:
             fix=f"Split the job, or raise {setting_of('max_request_bytes')}.",
         )
     return json.parse_document(body, "request")
+
+
+def needs_of(tenant: str, request: JobRequest) -> Needs:
+    """So that `admit` may be in a batch."""
+    if request.request_id is not None:
+        return Needs(lock=f"request/{request.request_id}")
+    return Needs(lock=None if request.fresh else f"hash/{hash_request(tenant, request)}")
 
 
 async def admit(change: Change, request: JobRequest) -> Admission:

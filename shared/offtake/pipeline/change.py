@@ -1,7 +1,7 @@
 """A change of state and the messages that announce it, as one catalog transaction."""
 
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime
 from functools import partial
@@ -11,10 +11,12 @@ import anyio
 import structlog
 
 from offtake.bus.port import Outgoing, Topic
-from offtake.catalog.catalog import CatalogSession
+from offtake.catalog.batches import Batches, Needs
+from offtake.catalog.catalog import Catalog, CatalogSession
 from offtake.catalog.chain import extend_chain
 from offtake.catalog.events import BriefEvent
 from offtake.catalog.records import JobRecord, Task
+from offtake.catalog.tasks import LARGE_ROWS
 from offtake.documents import json
 from offtake.model.base import Model
 from offtake.model.errors import NotFound, Unavailable
@@ -28,6 +30,8 @@ from offtake.pipeline.messages import TaskOffer
 from offtake.pipeline.platform import Platform
 
 M = TypeVar("M", bound=Model)
+# Is shown a task that has just got a slot. True if it has begun an attempt, so none is offered.
+Taker = Callable[["Change", Task], Awaitable[bool]]
 
 # After this long, a message still in the outbox is the sweeper's to send.
 RELAY_SECONDS = 5
@@ -48,8 +52,8 @@ class Change:
         self.timeline: list[BriefEvent] = []
         self._caller = CALLER.get()
         # The chain's next links, each with its place among the messages.
-        self._links: list[tuple[int, Subject, Payload]] = []
-        self._to_dispatch: set[str] = set()
+        self._links: list[tuple[int, Subject, Payload, float]] = []
+        self._to_dispatch: dict[str, list[Taker]] = {}
         self._to_call_back: list[str] = []
 
     def send(self, message: Outgoing) -> None:
@@ -73,7 +77,7 @@ class Change:
         self.events.append((subject, payload))
         # No later event of its own subject would show either of these to be missing.
         if subject.seq == 1 or isinstance(payload, ResultDownloaded):
-            self._links.append((len(self.messages) + len(self._links), subject, payload))
+            self._links.append((len(self.messages) + len(self._links), subject, payload, self.now))
         else:
             self.send(event_message(self.platform.keys, subject, payload, self.now))
 
@@ -82,16 +86,31 @@ class Change:
         alone = Subject(job_id=new_id(), seq=1, tenant_id=self.tenant, request_id=None, metadata={})
         self.announce(alone, payload)
 
+    def absorb(self, other: "Change") -> None:
+        """Take on what another change in this transaction has yet to send and dispatch."""
+        start = len(self.messages) + len(self._links)
+        for place, subject, payload, at in other._links:
+            self._links.append((start + place, subject, payload, at))
+        self.messages += other.messages
+        self.events += other.events
+        self.timeline += other.timeline
+        for name, takers in other._to_dispatch.items():
+            self._to_dispatch.setdefault(name, []).extend(takers)
+
     async def link(self) -> None:
         """Put the events that wait for the chain among the messages."""
-        at = datetime.fromtimestamp(self.now, UTC)
-        for place, subject, payload in self._links:
-            head = {"previous": Link(event=subject.event_id, time=at).document()}
-            before = await extend_chain(self.session.sql, head)
+        if not self._links:
+            return
+        links = (
+            Link(event=subject.event_id, time=datetime.fromtimestamp(at, UTC))
+            for _, subject, _, at in self._links
+        )
+        heads = [{"previous": link.document()} for link in links]
+        await self.session.sql.flush()  # so that the chain's lock is the last
+        befores = [await extend_chain(self.session.sql, heads.pop()), *heads]
+        for (place, subject, payload, at), before in zip(self._links, befores, strict=True):
             linked = Subject.model_validate(dict(subject) | before)
-            self.messages.insert(
-                place, event_message(self.platform.keys, linked, payload, self.now)
-            )
+            self.messages.insert(place, event_message(self.platform.keys, linked, payload, at))
         self._links.clear()
 
     def call_back(self, job_id: str) -> None:
@@ -104,9 +123,9 @@ class Change:
             *_, final = (each for each in self.messages if (each.topic, each.key) == its)
             await self.session.callbacks.release(job_id, final.value, self.now)
 
-    def dispatch(self, config_name: str) -> None:
+    def dispatch(self, config_name: str, taker: Taker | None = None) -> None:
         """Fill the connection's free slots before this change commits."""
-        self._to_dispatch.add(config_name)
+        self._to_dispatch.setdefault(config_name, []).extend([taker] if taker else [])
 
     def offer(self, task: Task) -> None:
         task.offers += 1
@@ -125,62 +144,101 @@ class Change:
         await self.session.jobs.instruct(job.id, sealed)
 
     async def fill_slots(self) -> None:
-        for name in sorted(self._to_dispatch):
+        for name, takers in sorted(self._to_dispatch.items()):
             held = await self.session.tasks.lock_slots(name)
             for _ in range(self.platform.engine.slots - sum(held.values())):
                 task = await self._next_in_turn(name, held)
                 if task is None:
                     break
                 task.state, task.offers = TaskState.QUEUED, 0
-                self.offer(task)
+                if takers and await takers[-1](self, task):
+                    takers.pop()
+                else:
+                    self.offer(task)
                 await self.session.tasks.save(task)
                 held[task.job_id] = held.get(task.job_id, 0) + 1
 
     async def _next_in_turn(self, name: str, held: dict[str, int]) -> Task | None:
         """A job that holds no slot goes first, so that a small one passes a huge one."""
         tasks, slots = self.session.tasks, self.platform.engine.slots
+        waiting = partial(tasks.next_waiting, name, self.now)
+
+        async def oldest(small_only: bool) -> Task | None:
+            first = await waiting(small_only=small_only)
+            if first is None or first.job_id not in held:
+                return first
+            return await waiting(small_only=small_only, skip_jobs=list(held)) or first
+
+        task = await oldest(small_only=False)
         # Large tables never hold every slot, since each may keep its own for hours.
         is_last = sum(held.values()) == slots - 1 > 0
-        small_only = is_last and await tasks.slots_of_large(name) == slots - 1
-        waiting = partial(tasks.next_waiting, name, self.now, small_only=small_only)
-        oldest = await waiting()
-        if oldest is None or oldest.job_id not in held:
-            return oldest
-        return await waiting(skip_jobs=list(held)) or oldest
+        is_large = task is not None and (task.estimated_rows or 0) >= LARGE_ROWS
+        if is_last and is_large and await tasks.slots_of_large(name) == slots - 1:
+            return await oldest(small_only=True)
+        return task
 
 
 @asynccontextmanager
-async def changing(platform: Platform, tenant: str) -> AsyncIterator[Change]:
+async def changing(
+    platform: Platform, tenant: str, needs: Needs | None = None
+) -> AsyncIterator[Change]:
+    """With `needs`, it shares a transaction with other such changes. It should then raise, if at
+    all, before it writes."""
     catalog = await platform.catalogs.of(tenant)
+    if needs:
+        if tenant not in platform.batches:
+            platform.batches[tenant] = Batches(catalog, partial(_finish, platform, catalog))
+        async with platform.batches[tenant].join(needs) as seat:
+            if seat.session:
+                seat.change = Change(platform, tenant, seat.session)
+                yield seat.change
+                return
     async with catalog.write() as session:
-        change = Change(platform, tenant, session)
-        yield change
-        await change.fill_slots()
-        await session.events.add(change.timeline)
-        await change.link()
+        yield (change := Change(platform, tenant, session))
+        relay = await _finish(platform, catalog, session, [change])
+    await relay()
+
+
+async def _finish(
+    platform: Platform, catalog: Catalog, session: CatalogSession, changes: Sequence[Change]
+) -> Callable[[], Awaitable[None]]:
+    """Post the changes' messages. Returns what sends them, once that is committed."""
+    whole = Change(platform, catalog.tenant, session)
+    for change in changes:
         await change.release_callbacks()
-        batch = new_id()
-        posted = {f"{batch}.{n:05}": message for n, message in enumerate(change.messages)}
-        if posted:
-            await session.mailbox.post(posted, change.now + RELAY_SECONDS)
-    for subject, payload in change.events:
-        metrics.EVENTS.labels(payload.type).inc()
-        log.info(payload.type, tenant=tenant, job_id=subject.job_id, seq=subject.seq)
-    if posted:
+        whole.absorb(change)
+    await whole.fill_slots()
+    await session.events.add(whole.timeline)
+    await whole.link()
+    batch = new_id()
+    posted = {f"{batch}.{n:05}": message for n, message in enumerate(whole.messages)}
+    await session.mailbox.post(posted, whole.now + RELAY_SECONDS)
+
+    async def relay() -> None:
+        for subject, payload in whole.events:
+            metrics.EVENTS.labels(payload.type).inc()
+            log.info(payload.type, tenant=catalog.tenant, job_id=subject.job_id, seq=subject.seq)
+        if not posted:
+            return
         try:
             with anyio.move_on_after(RELAY_SECONDS, shield=True):
-                await platform.bus.publish(change.messages)
+                await platform.bus.publish(whole.messages)
                 catalog.receipts.add(posted)
         except Unavailable as error:
-            log.warning("messages stay in the outbox", tenant=tenant, error=error.message)
+            log.warning("messages stay in the outbox", tenant=catalog.tenant, error=error.message)
+
+    return relay
 
 
 @asynccontextmanager
 async def changing_job(
-    platform: Platform, tenant: str, job_id: str
+    platform: Platform, tenant: str, job_id: str, *, batch: bool = False, task_id: str | None = None
 ) -> AsyncIterator[tuple[Change, JobRecord]]:
-    """Lock a job, and save whatever was done to it."""
-    async with changing(platform, tenant) as change:
+    """Lock a job, and save whatever was done to it.
+
+    It may be in a `batch` if it locks only the job's own rows. Name any one task that it will get.
+    """
+    async with changing(platform, tenant, Needs(job_id, task_id) if batch else None) as change:
         job = await change.session.jobs.get(job_id, lock=True)
         if job is None:
             raise no_such_job()

@@ -4,8 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from threading import Lock
+from typing import Any
 
 from offtake.bus.port import Bus
+from offtake.catalog.batches import Batches
 from offtake.catalog.catalog import Catalogs
 from offtake.catalog.records import JobRecord
 from offtake.destinations.service import Lakes, StoredResult
@@ -31,6 +33,8 @@ class Platform:
     folders: Sequence[Path] = ()
     # Held by the one suspect that may run in this process. See `pipeline.suspects`.
     trial: Lock = field(default_factory=Lock)
+    # By tenant. See `pipeline.change`.
+    batches: dict[str, Batches[Any]] = field(default_factory=dict, init=False)
 
     def result_of(self, tenant: str, job: JobRecord) -> StoredResult:
         return StoredResult(self.store, self.keys, tenant, job.id, job.key_version, job.encrypted)

@@ -44,6 +44,7 @@ _ROWS_MISSING = "1931"
 
 class MysqlConnector:
     consistency: Consistency = "table"
+    lanes_reset = True
 
     def __init__(self, connection: MysqlConnection, access: Access) -> None:
         self._connection = connection
@@ -136,6 +137,10 @@ class MysqlConnector:
 
 
 class MysqlLane(MysqlConnector, KeptSession[MysqlSession]):
+    async def reset(self) -> None:
+        async with self.use() as session:
+            await session.begin_afresh()
+
     @asynccontextmanager
     async def _connect(
         self, subject: str, out: Outlet | None = None

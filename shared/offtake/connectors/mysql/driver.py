@@ -20,6 +20,7 @@ _HASHING_PLUGINS = ("", "mysql_native_password", "caching_sha2_password")
 # caching_sha2_password's request for the password itself, when the server has no hash cached.
 # Without TLS it would go under an RSA key, but the key is whichever the server sends.
 _FULL_LOGIN = b"\x01\x04"
+_COM_RESET_CONNECTION = 0x1F  # PyMySQL has no name for it
 _STOP_AT_END = 1
 
 
@@ -68,6 +69,10 @@ class Driver(aiomysql.Connection):  # type: ignore[misc]
     async def quit(self) -> None:
         """Say goodbye, or the server logs an aborted connection. `close` must follow."""
         await self._execute_command(COMMAND.COM_QUIT, "")
+
+    async def reset(self) -> None:
+        await self._execute_command(_COM_RESET_CONNECTION, "")
+        await self._read_ok_packet()
 
     async def rows(self, query: str) -> list[tuple[Any, ...]]:
         """A whole result, with each value as bytes or None."""

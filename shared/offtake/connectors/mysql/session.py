@@ -53,6 +53,7 @@ class MysqlSession:
 
     async def begin(self, stall_seconds: int) -> None:
         """Start a read-only transaction. Its snapshot is taken by the first query to read rows."""
+        self._stall_seconds = stall_seconds
         facts = "SELECT VERSION(), DATABASE(), @@max_allowed_packet LIMIT 1"
         await self.fetch("SET NAMES utf8mb4")
         [(version, database, packet)] = await self.fetch(facts)
@@ -64,6 +65,12 @@ class MysqlSession:
         await self.fetch(self._settings)
         await self.fetch("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ")
         await self.fetch("START TRANSACTION READ ONLY")
+
+    async def begin_afresh(self) -> None:
+        """As after a new login: with no user variable or named lock that a function has left."""
+        with self._translated():
+            await self._driver.reset()
+        await self.begin(self._stall_seconds)
 
     async def reset(self, *, keep_snapshot: bool) -> None:
         """After a read, in which a view's function may have changed a setting."""

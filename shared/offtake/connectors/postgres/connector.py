@@ -41,6 +41,7 @@ _SMALL_BYTES = BLOCK_BYTES // 8
 
 class PostgresConnector:
     consistency: Consistency = "job"
+    lanes_reset = True
 
     def __init__(self, connection: PostgresConnection, access: Access) -> None:
         self._connection = connection
@@ -234,6 +235,10 @@ async def _naming_the_field(session: PostgresSession, scan: PostgresScan) -> Asy
 
 
 class PostgresLane(PostgresConnector, KeptSession[PostgresSession]):
+    async def reset(self) -> None:
+        async with self.use() as session:
+            await session.reset()
+
     @asynccontextmanager
     async def _session(
         self, subject: str, out: Outlet | None = None

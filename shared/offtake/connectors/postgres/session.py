@@ -127,6 +127,11 @@ class PostgresSession:
             await self.execute("ROLLBACK TO shared" if self.shares_snapshot else "ROLLBACK")
             self._untouched = self.shares_snapshot
 
+    async def reset(self) -> None:
+        """A rollback has undone all else. Behind a pooler, the locks might be another client's."""
+        if self._prepared is not None:
+            await self.execute("SELECT pg_catalog.pg_advisory_unlock_all()")
+
     async def expect_many(self) -> None:
         """Have the server keep its plans for our queries of its catalogs, which each table needs.
 
