@@ -14,7 +14,14 @@ from offtake.engine.discovery import Discovery
 from offtake.engine.lanes import Lanes, lane_for, settle
 from offtake.engine.masks import with_key
 from offtake.engine.planning import Verdict, examine
-from offtake.engine.ports import ConnectionStore, Connector, Connectors, LaneConnector, SchemaCache
+from offtake.engine.ports import (
+    ConnectionStore,
+    Connector,
+    Connectors,
+    LaneConnector,
+    NamingConnector,
+    SchemaCache,
+)
 from offtake.engine.read import STALL_SECONDS, BorrowSlots, Emit, Encode, no_slots, read_step
 from offtake.engine.slots import DEFAULT_SLOTS, LocalTurns, Turns
 from offtake.engine.split import cut, with_parts
@@ -81,13 +88,15 @@ class Core:
         cached = None if refresh else await self._discovery.cached(tenant, stored, sample=True)
         return cached or await self._discovery.fresh(tenant, stored, sample=True)
 
-    async def schema(self, tenant: str, connection: Connection) -> Schema:
-        """The tables as they are now: never cached, and with no sample."""
+    async def schema(self, tenant: str, connection: Connection, *, fields: bool = True) -> Schema:
+        """The tables as they are now: never cached, and with no sample. `fields` may be spared."""
         held = lane_for(connection)
         connector = held.lane if held else self.connectors.open(tenant, connection)
 
         async def discover() -> Schema:
             with listening(f"the tables of {connection.config_name}", self.stall_seconds):
+                if not fields and isinstance(connector, NamingConnector):
+                    return await connector.name_tables()
                 return await connector.discover(sample=False)
 
         return await self.turns.take(tenant, discover)

@@ -85,6 +85,14 @@ class SplitConnector(Connector, Protocol):
         """
 
 
+@runtime_checkable
+class NamingConnector(Connector, Protocol):
+    """Optional, for a source whose tables cost far less to name than to describe."""
+
+    async def name_tables(self) -> Schema:
+        """As `discover`, but every table is sampled and has no fields."""
+
+
 class Lane(Connector, Protocol):
     """A connector that keeps one login. Its calls come one at a time."""
 

@@ -83,12 +83,15 @@ class Inventory:
             raise ReadFailed(f"{source.place('read', 'exclude')}exclude leaves out every table.")
 
     @classmethod
-    async def of(cls, core: Core, tenant: str, source: DeclaredSource) -> Self:
+    async def of(
+        cls, core: Core, tenant: str, source: DeclaredSource, *, fields: bool = True
+    ) -> Self:
         """A sample is a read of its own, so one is taken only to check a connection's masks."""
         connection = await core.connections.get(tenant, source.config_name)
         if source.connection is not None:
             connection = with_queries(connection)
-        schema, sample = await core.schema(tenant, connection), None
+        fields = fields or bool(connection.masks)
+        schema, sample = await core.schema(tenant, connection, fields=fields), None
         if connection.masks and any(table.sampled for table in schema.tables):
             sample = await core.discover(tenant, source.config_name, refresh=True)
         return cls(core, tenant, source, connection, schema, sample)

@@ -64,7 +64,10 @@ async def prepare(
         raise Overtaken(source.name)
     target = landing.target(last, sync_id)
     known = {state.id: state for state in await landing.log.moved_on(last.tables if last else ())}
-    inventory = await Inventory.of(core, tenant, source)
+    # To find the fields of files is to open old ones again, so only a source that names any does.
+    inventory = await Inventory.of(
+        core, tenant, source, fields=bool(source.settings or source.models)
+    )
     connection, wanted = inventory.connection, outputs(inventory, tables)
     inventory.check_readable(spelling for output in wanted for spelling in output.tables)
     inventory.check_cursor()

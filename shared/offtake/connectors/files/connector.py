@@ -87,10 +87,7 @@ class FileSetConnector(ABC, Generic[C]):
 
     async def discover(self, *, sample: bool) -> Schema:
         async with self._open() as place:
-            await place.ping()
-            declared = await self._tables(place)
-            if not self._connection.tables:
-                declared = await self._by_sheet(place, declared)
+            declared = await self._every_table(place)
             tables, readers = [], defaultdict(list)
             for name, table in declared.items():
                 try:
@@ -103,7 +100,7 @@ class FileSetConnector(ABC, Generic[C]):
                     if sample and len(declared) == 1:
                         raise
                     # One bad file must not hide the other tables. Reading this one says what it is.
-                    tables.append(Table(name=name, relation=name, kind="files", sampled=True))
+                    tables.append(_unopened(name))
         overlaps = _overlaps(declared, {*map(tuple, readers.values())})
         return Schema(tables=tuple(tables), coverage=Coverage(overlaps=overlaps))
 
@@ -116,6 +113,10 @@ class FileSetConnector(ABC, Generic[C]):
             found = await _file_set(step.relation, table, place, listing.files)
             files, fields = await found.survey(step)
         return runs(files, fields, parts, (*found.warnings, *listing.warnings(step.label)))
+
+    async def name_tables(self) -> Schema:
+        async with self._open() as place:
+            return Schema(tables=tuple(map(_unopened, await self._every_table(place))))
 
     async def read(self, step: Step, out: Outlet) -> Reading:
         async with self._open() as place:
@@ -178,6 +179,11 @@ class FileSetConnector(ABC, Generic[C]):
             return self._connection.with_one_table(EVERY_PARTITION)
         is_flat = logs and not any("/" in key for key in keys)
         return self._connection.with_one_table("*.parquet") if is_flat else None
+
+    async def _every_table(self, place: Place) -> dict[str, FileTable]:
+        await place.ping()
+        declared = await self._tables(place)
+        return declared if self._connection.tables else await self._by_sheet(place, declared)
 
     async def _tables(self, place: Place) -> dict[str, FileTable]:
         tables = self._connection.tables or found_tables(
@@ -260,6 +266,10 @@ def _are_apart(one: str | None, other: str | None) -> bool:
     """Two names, of which neither is a pattern."""
     both = f"{one}{other}"
     return bool(one and other and one.casefold() != other.casefold() and glob.escape(both) == both)
+
+
+def _unopened(name: str) -> Table:
+    return Table(name=name, relation=name, kind="files", sampled=True)
 
 
 async def _with_same_header(
