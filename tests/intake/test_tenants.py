@@ -7,6 +7,7 @@ import pytest
 
 from offtake.model.errors import AccessRefused, Conflict, TenantRefused
 from offtake.testing.proxy import Proxy
+from tests.console.harness import source
 from tests.intake.harness import SHOP, TOKEN, Caller, open_api
 from tests.pipeline.harness import in_background, job, sqlite_connection, wiring
 from tests.waiting import eventually
@@ -193,3 +194,14 @@ async def test_a_published_request_waits_for_its_catalog_and_blocks_no_other(
         proxy.restore()
         async with pipeline.roles():
             await eventually(completed, timeout=30)
+
+
+async def test_gauges_and_callback_secrets_are_each_tenants_own(service, add, tmp_path):
+    a, b = await add("a"), await add("b")
+    await a.call(201, "POST", "/v1/connections", sqlite_connection(tmp_path / "a", SHOP))
+    await a.call(200, "POST", "/v1/sources", source("db", "hidden", schedule={"cron": "0 0 * * *"}))
+    assert 'source="hidden"' in (await a.get("/v1/metrics")).text
+    for caller, path in ((b, "/v1/metrics"), (a, "/metrics")):
+        assert "hidden" not in (await caller.get(path)).raise_for_status().text
+    first, again, other = [await each.call(200, "GET", "/v1/callback-secret") for each in (a, a, b)]
+    assert first == again != other

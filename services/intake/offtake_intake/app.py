@@ -19,11 +19,13 @@ from offtake.web.server import HttpService
 from offtake.web.source_documents import Application, NewCursor, SyncBody
 from offtake_intake.connections import ConnectionDesk
 from offtake_intake.console.router import console_router
+from offtake_intake.gauges import SourceGauges
 from offtake_intake.jobs import JobDesk
 from offtake_intake.routes import callbacks as callback_routes
 from offtake_intake.routes import connections as connection_routes
 from offtake_intake.routes import jobs as job_routes
 from offtake_intake.routes import keys as key_routes
+from offtake_intake.routes import metrics as metric_routes
 from offtake_intake.routes import results as result_routes
 from offtake_intake.routes import sources as source_routes
 from offtake_intake.sources import SourceDesk
@@ -43,13 +45,15 @@ def intake_service(
     jobs, connections = JobDesk(platform), ConnectionDesk(platform, access)
     sources = SourceDesk(platform, access)
     max_bytes = platform.engine.limits.max_request_bytes
-    app = api_app("Offtake", known_tenant, platform_checks(platform), _schemas)
+    gauges = SourceGauges(platform)
+    app = api_app("Offtake", known_tenant, platform_checks(platform), _schemas, gauges.public)
     for routes in (
         connection_routes.router(connections, max_bytes),
         job_routes.router(jobs, max_bytes),
         result_routes.router(jobs),
         source_routes.router(sources, max_bytes),
         callback_routes.router(platform),
+        metric_routes.router(gauges),
     ):
         app.include_router(routes, dependencies=[Depends(known_parameters)])
     app.include_router(key_routes.router(platform.keys))

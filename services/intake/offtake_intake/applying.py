@@ -141,6 +141,7 @@ class Applying:
                 await lifecycle.cancel(self._change, job)
                 await self._change.session.jobs.save(job)
             await self._sources.remove(applied.name)
+            await self._change.session.freshness.forget(applied.name)
             self.retired.append(applied)
         return SourceChange(name=applied.name, action="retire")
 

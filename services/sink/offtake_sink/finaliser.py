@@ -38,6 +38,9 @@ async def _finalise(platform: Platform, tenant: str, job_id: str, run: CountedRu
     async with changing_job(platform, tenant, job_id, batch=True) as (change, job):
         if not job.status.ended:
             lifecycle.note_drift(change, job, committed.drift, landed=True)
+            if job.source and committed.whole_source:
+                await change.session.freshness.forget(job.source)  # any table that it has dropped
+            await change.session.freshness.record(committed.synced)
             await lifecycle.complete(change, job, committed.outcome, committed.kept)
             return
         # The job ended meanwhile, and its leftovers may have been swept before we wrote ours.

@@ -30,6 +30,9 @@ async def needs_no_sync(platform: Platform, tenant: str, applied: AppliedSource)
         # A sync that began meanwhile may have been planned from the older positions.
         if states and not await _is_syncing(platform, tenant, applied.name):
             await consumer.release(states)
+        if states is not None:
+            async with changing(platform, tenant) as change:
+                await change.session.freshness.confirm(applied.name, change.now)
         return states is not None
     return False
 

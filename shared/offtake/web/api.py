@@ -18,7 +18,7 @@ from offtake.model.names import suggest
 from offtake.web.auth import Authenticate
 from offtake.web.documents import ProblemDocument
 from offtake.web.gate import PROTECTED, TENANT, Gate
-from offtake.web.probes import Checks, probe_routes
+from offtake.web.probes import Checks, Gauges, probe_routes
 from offtake.web.replies import PROBLEM_TYPE, problem, routing_problem
 
 REFERENCE = "#/components/schemas/{model}"
@@ -37,6 +37,7 @@ def api_app(
     authenticate: Authenticate,
     checks: Checks,
     schemas: Callable[[], Mapping[str, Any]] = dict,
+    gauges: Gauges | None = None,
 ) -> FastAPI:
     """`schemas` gives the JSON Schemas that routes name with `takes` and `gives`."""
     errors = {"description": "A problem, whose `code` says which.", "model": ProblemDocument}
@@ -47,7 +48,7 @@ def api_app(
         docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
-        routes=[*probe_routes(checks)],
+        routes=[*probe_routes(checks, gauges)],
         responses={"4XX": errors, "5XX": errors},
         generate_unique_id_function=lambda route: route.name,
         exception_handlers={HTTPException: routing_problem, RequestValidationError: _bad_parameter},

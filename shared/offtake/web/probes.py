@@ -1,4 +1,4 @@
-"""/health, /readyz and /metrics. They need no token, so they tell nothing about any tenant."""
+"""/health, /readyz and /metrics. They need no token, so they tell no tenant of another."""
 
 import shutil
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -24,6 +24,8 @@ from offtake.web.replies import PROBLEM_TYPE, reply, routing_problem
 
 # By the name of what it checks. A check raises an OfftakeError unless all is well.
 Checks = Mapping[str, Callable[[], Awaitable[object]]]
+# More metrics, in Prometheus's text.
+Gauges = Callable[[], Awaitable[bytes]]
 
 _CHECK_SECONDS = 5
 # Not zero, since a write that fails for want of space gives its own back.
@@ -49,7 +51,7 @@ def _check_disks(folders: Sequence[Path]) -> None:
             raise WriteFailed(f"The disk of {folder} is full.", fix="Free some space.")
 
 
-def probe_routes(checks: Checks) -> list[Route]:
+def probe_routes(checks: Checks, gauges: Gauges | None = None) -> list[Route]:
     async def health(request: Request) -> Response:
         return reply({"status": "ok"})
 
@@ -63,9 +65,8 @@ def probe_routes(checks: Checks) -> list[Route]:
         return reply({"status": "ready"})
 
     async def metrics(request: Request) -> Response:
-        return Response(
-            prometheus_client.generate_latest(), media_type=prometheus_client.CONTENT_TYPE_LATEST
-        )
+        text = prometheus_client.generate_latest() + (await gauges() if gauges else b"")
+        return Response(text, media_type=prometheus_client.CONTENT_TYPE_LATEST)
 
     return [Route("/health", health), Route("/readyz", ready), Route("/metrics", metrics)]
 

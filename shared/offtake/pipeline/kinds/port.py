@@ -8,6 +8,7 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from offtake.catalog.freshness import TableSuccess
 from offtake.catalog.records import Task
 from offtake.destinations.service import StoredResult
 from offtake.engine.core import Core
@@ -48,6 +49,9 @@ class Committed:
     # The leftovers that are now part of the result.
     kept: Sequence[str]
     drift: Sequence[Drift] = ()
+    # Of a sync: its tables, and whether they are all that its source has.
+    synced: Sequence[TableSuccess] = ()
+    whole_source: bool = False
 
 
 def receipts_of(tasks: Sequence[Task], reading: type[R]) -> list[Receipt[R]]:

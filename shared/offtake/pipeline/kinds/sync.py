@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
+from offtake.catalog.freshness import TableSuccess
 from offtake.catalog.records import JobRecord, Task
 from offtake.destinations.bronze import Lake, Landing, SyncTarget
 from offtake.destinations.service import StoredResult, open_landed, sign_landed
@@ -144,14 +145,26 @@ class SyncKind:
         target, lake, keys = prepared.target, self._lake, self._platform.keys
         sync = Sync(self._platform.engine, lake, self._tenant)
         sync.prepared = prepared
-        manifest = await sync.commit(receipts_of(tasks, Produced))
+        receipts = receipts_of(tasks, Produced)
+        manifest = await sync.commit(receipts)
         if request := await self._instruction(self._job.id, SyncRequest):
             consumer = consumer_of(self._platform, self._tenant, request.source)
             await consumer.committed(prepared, manifest, partial=bool(request.tables))
         key = lake.of(target).manifest_key(target.number)
         hmac, sha256 = await sign_landed(lake.store, keys, self._tenant, key)
         outcome = JobCompleted.of(manifest, key, hmac, sha256, source=target.source)
-        return Committed(outcome, [_staging(target)], manifest.drift)
+        synced = [
+            TableSuccess(
+                source=target.source,
+                table_name=table.output,
+                at=manifest.completed_at.timestamp(),
+                row_count=table.row_count,
+                log_bytes=table.log_held_bytes,
+            )
+            for table in (each.reading for each in receipts)
+        ]
+        whole = not (request and request.tables)
+        return Committed(outcome, [_staging(target)], manifest.drift, synced, whole)
 
     async def _connected(self, request: SyncRequest) -> Sync:
         engine = await engine_for(self._platform, self._tenant, request.source)
