@@ -38,6 +38,7 @@ def cluster(tmp_path_factory, kafka, catalog, source, bucket):
     """One of each role, with the connection `db`. A test leaves one of each running."""
     timings = {"OFFTAKE_KAFKA_MAX_POLL_INTERVAL_SECONDS": 2, "OFFTAKE_DRAIN_SECONDS": 1}
     folder, settings = tmp_path_factory.mktemp("cluster"), QUICK | timings | bucket.settings
+    settings |= {"OFFTAKE_LAND": folder / "lake"}
     with Cluster(folder, kafka, catalog.url, settings) as cluster:
         asyncio.run(cluster.start("intake", *WORKERS))
         cluster.api.connect(source.connection())

@@ -67,10 +67,11 @@ class Cluster:
     def __exit__(self, *_):
         self._stack.close()
 
-    def spawn(self, role, **settings):
-        port = ["--port", str(self._port)] if role == "intake" else []
+    def spawn(self, role, port=None, **settings):
+        port = self._port if role == "intake" else port
+        flags = ["--port", str(port)] if port else []
         log = self.folder / f"{role}-{len(self.processes)}.log"
-        process = Process([*self.program, "serve", role, *port], self.settings | settings, log)
+        process = Process([*self.program, "serve", role, *flags], self.settings | settings, log)
         self.processes.append((role, process))
         return process
 

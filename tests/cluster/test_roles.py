@@ -5,15 +5,22 @@ import json
 import time
 from contextlib import asynccontextmanager
 
+import httpx
 from aiokafka import AIOKafkaConsumer, TopicPartition
+from pyarrow.parquet import ParquetFile
 
 from offtake.bus.port import Topic
 from offtake.bus.topics import topics
 from offtake.testing.proxy import Proxy
+from tests.callbacks.receiver import receiving
 from tests.cluster.harness import WORKERS, kind
 from tests.cluster.process import PATIENCE
 from tests.cluster.source import HELD_ROWS
+from tests.docs.manual import DOCS, blocks, shell
 from tests.pipeline.harness import job
+from tests.servers.ports import HOST, free_port
+from tests.servers.prometheus import promtool
+from tests.service_sync.harness import application
 from tests.waiting import eventually
 
 READ_ONCE = ["job.accepted", "job.planned", "task.started", "task.completed", "job.completed"]
@@ -35,6 +42,48 @@ async def test_a_job_from_kcat_ends_as_objects_that_match_their_digests(cluster,
     assert told == {
         hashlib.sha256(cluster.api.read(job_id, entry["path"])).hexdigest() for entry in objects
     }
+
+
+async def test_whole_schemas_queries_and_syncs_by_event_are_called_back(cluster, postgres_db):
+    postgres_db.sql("CREATE TABLE a AS SELECT 1 AS id; CREATE TABLE b AS SELECT 2 AS id")
+    cluster.api.connect(postgres_db.connection("whole") | {"allowQueries": True})
+    both = "SELECT id FROM a UNION SELECT id FROM b"
+    request = {"mappedFields": {"whole": {"*": ["*"]}}, "queries": {"whole": {"both": both}}}
+    read = {"schemas": ["public"], "tables": [{"query": both, "as": "both"}]}
+    land = {"schema": "lake", "format": "parquet"}
+    spec = {"type": "connection", "connection": "whole", "read": read, "land": land}
+    cluster.api.call("POST", "/v1/sources", application("shop", spec))
+    page, rows = DOCS / "how-to/publish-jobs.md", {"a": [1], "b": [2], "both": [1, 2]}
+
+    with receiving() as receiver:
+        await cluster.publish({"dataRequest": request, "requestId": "whole"})
+        order = json.loads(blocks(page, "json")[0]) | {"callbackUrl": receiver.url}
+        (cluster.folder / "request.json").write_text(json.dumps(order))
+        shell(blocks(page, "sh")[0], cluster.folder, **cluster.settings)
+        told = await receiver.called()
+
+    assert told.event == await cluster.event(order["requestId"], "job.completed")
+    assert cluster.api.ids(await cluster.completed("whole")) == rows
+    files = (cluster.folder / "lake/lake").glob("*/sync_id=*/rows.parquet")
+    assert {
+        it.parents[1].name: sorted(ParquetFile(it).read()["id"].to_pylist()) for it in files
+    } == rows
+
+
+async def test_promtool_accepts_the_metrics_of_every_role(cluster):
+    ports = {role: free_port() for role in (*WORKERS, "audit")}
+    processes = [cluster.spawn(role, port=port) for role, port in ports.items()]
+    for process in processes:
+        await process.started()
+    await run(cluster, ["tiny"], "measured")
+
+    promtool("check", "metrics", text=cluster.api.call("GET", "/metrics").text)
+    for port in ports.values():
+        reply = httpx.get(f"http://{HOST}:{port}/metrics", trust_env=False, timeout=PATIENCE)
+        assert "# TYPE offtake_" in reply.text
+        promtool("check", "metrics", text=reply.text)
+    await cluster.stop(*processes)
+    await cluster.balanced()
 
 
 async def test_garbage_becomes_a_dead_letter_and_blocks_no_partition(cluster):
