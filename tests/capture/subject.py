@@ -111,7 +111,8 @@ class Subject(Statements, ABC):
                 held = tables.setdefault(name, {})
                 for line in self._lines(manifest, "deletes", name):
                     held.pop(_key(line, state["key"]), None)
-                landed = {_key(line, state["key"]) or at: line for at, line in enumerate(rows)}
+                key = state["key"] if state.get("log") else ()
+                landed = {_key(line, key) or at: line for at, line in enumerate(rows)}
                 assert len(landed) == len(rows), "A key landed twice in one sync."
                 held |= landed
             yield {name: sorted(held.values()) for name, held in tables.items()}

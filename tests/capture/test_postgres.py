@@ -13,8 +13,8 @@ from offtake.sync.capture import changes, keys
 from tests.capture.cases import LONG, Cases
 from tests.capture.postgres import PostgresSubject
 from tests.cli.commandline import offtake
-from tests.servers.postgres import Postgres
-from tests.servers.programs import or_skip
+from tests.servers.postgres import Postgres, _program
+from tests.servers.programs import or_skip, run
 from tests.waiting import eventually
 
 
@@ -27,6 +27,10 @@ def subject(postgres_db, tmp_path):
 def own_server():
     """For tests that change its settings or restart it. Each leaves it as it found it."""
     with or_skip(), Postgres() as server:
+        # So that the log's transaction ids are not those of snapshots.
+        server.stop()
+        run([_program("pg_resetwal"), "--epoch=5", "data"], **server._as_owner())
+        server.start()
         yield server
 
 

@@ -106,7 +106,7 @@ class OpenLane:
                 raise SnapshotLost(f"The snapshot of {self.connection.config_name} has ended.")
             return await read_with(self.lane, take)
         finally:
-            self.busy = False
+            self.busy, self.used_at = False, time.monotonic()
 
 
 # A job reaches its source through the engine from wherever it likes, as a sync does several times

@@ -73,7 +73,12 @@ class Step(Model):
 
     @property
     def cohort(self) -> str | None:
-        """Its table, if that table's parts share a snapshot that no other table does."""
+        """Its table, if that table's parts share a snapshot that no other table does.
+
+        Captured tables have one of their own, and leave the rest to be read side by side.
+        """
+        if self.capture:
+            return "(captured)"
         return self.table if self.bounds and self.consistency == "table" else None
 
     def selected(self, table: Table) -> tuple[Field, ...]:

@@ -10,6 +10,7 @@ from offtake.engine.core import Core
 from offtake.engine.lanes import Lanes, OpenLane, lane_for, off_lane
 from offtake.engine.waits import listening
 from offtake.model.capture import LogMark
+from offtake.model.consistency import SnapshotLost
 from offtake.model.errors import ReadFailed
 from offtake.model.plan import Step
 from offtake.sync.capture.keys import ChangedKeys, KeyFile
@@ -18,8 +19,6 @@ from offtake.sync.capture.keys import ChangedKeys, KeyFile
 _WHOLE_SHARE = 0.5
 # So few are quick to read however small the table is said to be.
 FEW_KEYS = 50_000
-# A lane that waited longer, while other tables were copied, may have been ended by its server.
-_STALE_SECONDS = 60
 
 
 class TableChanges:
@@ -93,7 +92,7 @@ class SyncChanges:
         for table in changes.tables.values():
             if not table.is_settled:
                 raise ReadFailed(f"The connector did not read the log of {table.step.label}.")
-        held.changes = changes
+        held.changes, held.used_at = changes, time.monotonic()
         return changes
 
 
@@ -117,9 +116,12 @@ async def under_log(core: Core, tenant: str, step: Step) -> AsyncIterator[None]:
     if step.capture is None:
         with off_lane() if held and held.captured else nullcontext():
             yield
-    elif held and held.captured and time.monotonic() - held.used_at < _STALE_SECONDS:
-        yield
-        held.used_at = time.monotonic()
-    else:
-        async with own_lane(core, tenant, [step]):
+        return
+    # A server ends a snapshot that lies idle, as while another table is merged into its mirror.
+    is_fresh = held and held.captured and time.monotonic() - held.used_at < core.stall_seconds / 2
+    try:
+        async with nullcontext() if is_fresh else own_lane(core, tenant, [step]):
             yield
+    except SnapshotLost as error:
+        error.fix = "Sync again."  # a sync has no `consistency` to lower
+        raise
