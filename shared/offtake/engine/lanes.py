@@ -11,8 +11,8 @@ So one connection is enough, and a snapshot cannot outlive its reads.
 """
 
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
-from contextlib import ExitStack, asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import ExitStack, asynccontextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import cast
@@ -37,7 +37,7 @@ ReadWith = Callable[[Connector, Take], Awaitable[Reading]]
 
 def share_snapshot(steps: Sequence[Step]) -> bool:
     """Of one connection's steps that have the same `cohort`. One has nothing to agree with."""
-    shares = any(s.consistency == "job" or s.capture or s.cohort is not None for s in steps)
+    shares = any(s.consistency == "job" or s.cohort is not None for s in steps)
     return len(steps) > 1 and shares
 
 
@@ -118,16 +118,6 @@ def lane_for(connection: Connection) -> OpenLane | None:
     """The running task's lane, if it leads to this connection and is free."""
     found = _open.get()
     return found if found and not found.busy and found.connection == connection else None
-
-
-@contextmanager
-def off_lane() -> Iterator[None]:
-    """The engine's reads within log in for themselves."""
-    mark = _open.set(None)
-    try:
-        yield
-    finally:
-        _open.reset(mark)
 
 
 @dataclass(frozen=True)

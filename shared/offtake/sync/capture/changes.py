@@ -7,7 +7,7 @@ from typing import cast
 
 from offtake.engine.capture import Key, LogConnector, LogLane, fingerprint_of
 from offtake.engine.core import Core
-from offtake.engine.lanes import Lanes, OpenLane, lane_for, off_lane
+from offtake.engine.lanes import Lanes, OpenLane, lane_for
 from offtake.engine.waits import listening
 from offtake.model.capture import LogMark
 from offtake.model.consistency import SnapshotLost
@@ -108,15 +108,11 @@ async def own_lane(core: Core, tenant: str, steps: Sequence[Step]) -> AsyncItera
 
 @asynccontextmanager
 async def under_log(core: Core, tenant: str, step: Step) -> AsyncIterator[None]:
-    """A captured step is read on the lane that its sync's tables share, or else on its own.
-
-    No other step is read on such a lane, which has not made its snapshot good for them.
-    """
-    held = lane_for(await core.connections.get(tenant, step.config_name))
+    """A captured step is read on the lane that its sync's tables share, or else on its own."""
     if step.capture is None:
-        with off_lane() if held and held.captured else nullcontext():
-            yield
+        yield
         return
+    held = lane_for(await core.connections.get(tenant, step.config_name))
     # A server ends a snapshot that lies idle, as while another table is merged into its mirror.
     is_fresh = held and held.captured and time.monotonic() - held.used_at < core.stall_seconds / 2
     try:

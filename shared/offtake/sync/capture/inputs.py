@@ -26,7 +26,7 @@ class CapturePlan:
         """None unless the source asks for change capture."""
         if not inventory.source.captures:
             return None
-        log_connection(inventory.connection)  # before the lake is given a name for it
+        log_connection(inventory.connection)  # before the lake is given a name
         return cls(inventory, await landing.log.enrol())
 
     def input(self, selected: SelectedTable, plain: Input, *, modelled: bool) -> Input:
