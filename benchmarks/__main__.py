@@ -18,7 +18,18 @@ from benchmarks.sections import matrix
 # fills the services' catalogs, so it follows the others that use them.
 SECTIONS = (
     *("postgres", "sqlite", "csv", "parquet", "ndjson", "verify", "rest", "sync"),
-    *("mariadb", "mongodb", "small", "tables", "masks", "service", "burst", "scaling", "parts"),
+    *(
+        "mariadb",
+        "mongodb",
+        "logs",
+        "small",
+        "tables",
+        "masks",
+        "service",
+        "burst",
+        "scaling",
+        "parts",
+    ),
 )
 
 

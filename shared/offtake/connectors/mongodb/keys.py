@@ -19,13 +19,13 @@ _START, _END = b'{"_id":', b"}"
 _APART = b"\0"  # which JSON never has
 
 
-def key_of(step: Step, value: object, event: bytes) -> Key:
-    """`value` is the `_id` in the event's `documentKey`, decoded."""
+def key_of(step: Step, value: object, event: bytes, member: str) -> Key:
+    """`value` is the `_id` that is all of that member of the event, decoded."""
     if type(value) is ObjectId:
         return b'"%b"' % value.binary.hex().encode()
     if isinstance(value, int) and not isinstance(value, bool):
         return b"%d" % value
-    document = bytes(RawBSONDocument(event, RAW)["documentKey"].raw)
+    document = bytes(RawBSONDocument(event, RAW)[member].raw)
     [[line]] = to_json(step, [document])
     spelling = line.removeprefix(_START).removesuffix(_END)
     is_uuid = isinstance(value, Binary) and value.subtype == 4 and len(value) == 16

@@ -31,6 +31,16 @@ _BATCH_EVENTS = 5000
 _WAIT_MILLISECONDS = 20
 _STALL_SECONDS = 60
 _WRITES = frozenset(("insert", "update", "replace", "delete"))
+_SET_ID = "$updateDescription.updatedFields._id"
+# With its new values, an event could pass 16 MB and fail the stream. A write may still give an
+# `_id` the equal value of another type, such as 1.0 for 1, which a lake takes for another key.
+_KEYS_ONLY = {
+    "operationType": 1,
+    "ns.coll": 1,
+    "to.coll": 1,
+    "old": "$documentKey",
+    "new": {"_id": {"$ifNull": ["$fullDocument._id", _SET_ID, "$$REMOVE"]}},
+}
 _REASONS = {
     "drop": "it was dropped",
     "rename": "it was renamed or replaced",
@@ -49,7 +59,7 @@ class ChangeStream:
 
     @classmethod
     async def open(cls, session: MongoSession, steps: Sequence[Step]) -> Self:
-        _require_replica_set(session)
+        await _require_replica_set(session)
         database = session.database
         session.database = steps[0].namespace or database
         limit = {"maxTimeMS": int(MAJORITY_SECONDS * 1000)}
@@ -60,7 +70,7 @@ class ChangeStream:
             await session.close(trial)
             if trial.time:
                 hello = await session.command({"hello": 1})
-                server = f"{hello['setName']} {hello['lastWrite']['opTime']['t']}"
+                server = f"{hello['setName']} {hello['lastWrite']['opTime']['t']:d}"
                 return cls(session, database, server, trial.time)
         raise ReadInterrupted(
             f"{session.server} has no snapshot that a majority of its members has.",
@@ -78,8 +88,10 @@ class ChangeStream:
                 changes.refuse(reason)
                 continue
             served.append(changes)
-            changes.describe(repr(entry["info"]["uuid"]))
-            if step.capture and step.capture.mark:
+            changes.describe(entry["info"]["uuid"].hex(), step.estimated_rows)
+            if not (step.capture and step.capture.mark):
+                await _try_stream(self._session, step)  # before a long copy that would lead nowhere
+            else:
                 server, _, since = step.capture.mark.position.rpartition(" ")
                 if server != self._server:
                     changes.reread(OTHER_SERVER)
@@ -96,14 +108,14 @@ class ChangeStream:
             raise ReadInterrupted(
                 f"{session.server} has not caught up with the last sync.", fix="Try again."
             )
+        if since == self.time:
+            return
         by_name: dict[str, list[Changes]] = defaultdict(list)
         for changes in tables:
             by_name[changes.step.relation].append(changes)
-        if since == self.time:
-            return
         batch = await _watch(session, list(by_name), since, self.time)
         reached, moved_at = since, time.monotonic()
-        while not batch.code:
+        while batch.cursor:
             _report(batch.documents, by_name)
             if not any(changes.wants_keys for changes in tables):
                 break
@@ -113,20 +125,20 @@ class ChangeStream:
                 break
             if scanned > reached or batch.documents:
                 reached, moved_at = scanned, time.monotonic()
-            if not batch.cursor or time.monotonic() - moved_at > _STALL_SECONDS:
+            if time.monotonic() - moved_at > _STALL_SECONDS:
                 raise ReadInterrupted(
                     f"The change stream of {session.server} stopped short of the snapshot.",
                     fix="Try again.",
                 )
             batch = await session.fetch(_get_more(batch), _HISTORY_LOST)
         await session.close(batch)
-        for changes in tables if batch.code else ():
-            changes.reread(GAP)
+        for changes in () if batch.cursor else tables:
+            changes.reread(GAP if batch.code else _REASONS["dropDatabase"])  # which ends a stream
 
 
 async def check_log(session: MongoSession, steps: Sequence[Step]) -> list[LogCheck]:
     try:
-        _require_replica_set(session)
+        await _require_replica_set(session)
     except LogUnavailable as problem:
         return [LogCheck("replica set", problem)]
     checks, default = [LogCheck("replica set")], session.database
@@ -134,8 +146,7 @@ async def check_log(session: MongoSession, steps: Sequence[Step]) -> list[LogChe
         session.database = step.namespace or default
         try:
             reason = _unfit(step, await _entry(session, step))
-            assert session.time
-            await session.close(await _watch(session, [step.relation], session.time, session.time))
+            await _try_stream(session, step)
         except LogUnavailable as problem:
             checks.append(LogCheck(step.table, problem))
         else:
@@ -144,7 +155,8 @@ async def check_log(session: MongoSession, steps: Sequence[Step]) -> list[LogChe
     return checks
 
 
-def _require_replica_set(session: MongoSession) -> None:
+async def _require_replica_set(session: MongoSession) -> None:
+    await session.command({"ping": 1})  # which gives the session its time
     cursor = "give `incremental` a `cursor` in place of `method: cdc`."
     if session.is_router:
         raise LogUnavailable(
@@ -176,6 +188,11 @@ def _unfit(step: Step, entry: Document) -> str | None:
     return None
 
 
+async def _try_stream(session: MongoSession, step: Step) -> None:
+    assert session.time
+    await session.close(await _watch(session, [step.relation], session.time, session.time))
+
+
 async def _watch(
     session: MongoSession, names: list[str], since: Timestamp, until: Timestamp
 ) -> CursorReply:
@@ -184,8 +201,7 @@ async def _watch(
     pipeline = [
         {"$changeStream": {"startAtOperationTime": since}},
         {"$match": {"clusterTime": {"$gt": since, "$lte": until}, "$or": ours}},
-        # With its new values, an event could pass 16 MB and fail the stream.
-        {"$project": {"operationType": 1, "ns.coll": 1, "to.coll": 1, "documentKey": 1}},
+        {"$project": _KEYS_ONLY},
     ]
     command = {"aggregate": 1, "pipeline": pipeline, "cursor": {"batchSize": _BATCH_EVENTS}}
     batch = await session.fetch(command, (UNAUTHORIZED, *_HISTORY_LOST))
@@ -210,7 +226,10 @@ def _report(documents: list[bytes], tables: dict[str, list[Changes]]) -> None:
         reason = _REASONS.get(kind, "the change stream has an event of an unknown kind")
         if kind in _WRITES:
             try:
-                keys[name].append(key_of(tables[name][0].step, event["documentKey"]["_id"], raw))
+                step, found = tables[name][0].step, keys[name]
+                found.append(key_of(step, event["old"]["_id"], raw, "old"))
+                if event["new"] and kind != "insert":
+                    found.append(key_of(step, event["new"]["_id"], raw, "new"))
                 continue
             except (KeyError, InexactValue):
                 reason = "the change stream has an _id that cannot be read"

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 import anyio
+from anyio import to_thread
 
 from offtake.connectors.mysql.binlog.events import MALFORMED, EventStream, UnreadableLog
 from offtake.connectors.mysql.binlog.keys import KeyColumn
@@ -140,7 +141,7 @@ class BinlogReader:
         try:
             scan = await self._scan([], LogPlace(self._horizon.place.file, FIRST_EVENT))
             return scan.position(self._settings.server).model_dump_json()
-        except (UnreadableLog, StatementFailed):
+        except (Displaced, UnreadableLog, StatementFailed):
             raise ReadFailed(
                 f"The newest file of {self._session.subject} cannot be read.",
                 fix="Try again. If it is damaged, run FLUSH BINARY LOGS to begin another.",
@@ -169,10 +170,10 @@ class BinlogReader:
 
         async def feed(data: bytes) -> bool:
             try:
-                take(scan, stream.feed(data))
+                # One compressed event can hold gigabytes.
+                await to_thread.run_sync(take, scan, stream.feed(data))
             except MALFORMED:
                 raise UnreadableLog("a malformed event") from None
-            await anyio.lowlevel.checkpoint()
             if time.monotonic() - self._pinged > _PING_SECONDS:
                 await self._session.fetch("DO 0")  # or the server would end the idle snapshot
                 self._pinged = time.monotonic()

@@ -10,7 +10,7 @@ from offtake.connectors.mysql.catalog import Name
 from offtake.engine.capture import Changes, Key
 from offtake.model.names import join_name
 
-_KEYS_AT_ONCE = 5000
+_KEYS_AT_ONCE = 1000
 
 
 class KeyWatch:
