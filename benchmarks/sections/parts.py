@@ -14,9 +14,9 @@ from tests.pipeline.harness import job
 from tests.servers.database import Database
 from tests.servers.server import unique_name
 
-TABLE_SECONDS = 60
+TABLE_SECONDS = 80
 TABLE_ROWS = 64_000
-PARTS = 32
+PARTS = 64
 NAPS = 640
 # One read fills an extractor, as it does once its network or its CPU is the limit.
 SETTINGS = {"OFFTAKE_EXTRACTOR_TASKS": 1}

@@ -5,6 +5,7 @@
     <schema>/_syncs/<source>/manifests/<number>.json{,.sig}
     <schema>/_syncs/<source>/work/<number>/published
     <schema>/_syncs/<source>/work/<number>/<sync id>/<attempt>{,.begun}
+    <schema>/_syncs/<source>/work/<number>/parts/     of a mirror's first copy
     <schema>/_syncs/.owners/<table>
 
 A sync works under the number of the manifest that it means to create. Once that manifest exists
@@ -45,9 +46,11 @@ from offtake.store.manifests import load_manifest, parse_manifest, read_record, 
 from offtake.store.marks import mark_begun, remove_staged
 from offtake.store.objects import ObjectWriter, read_object, write_object
 from offtake.store.port import Store, write_all
+from offtake.store.prefixed import PrefixedStore
 from offtake.store.seal import Seal
 
 _PUBLISHED = "published"
+_SHELF = "parts"
 _OWN_FOLDERS = ("manifests", "work")
 _UNSIGNED = (
     "The sync before this one was signed, and this one is not. `offtake verify --key` fails until"
@@ -249,6 +252,14 @@ class Landing:
         seal = self._seal(target.sync_id, target.key_version, path)
         async with write_object(self.store, key, seal) as out:
             yield out
+
+    def shelf(self, target: SyncTarget) -> tuple[Store, SyncTarget]:
+        """For what a sync that stops leaves to the next: its store, and the target to stage under.
+
+        It lasts until a manifest has this number.
+        """
+        store = PrefixedStore(self.store, f"{self._work(target.number)}/{_SHELF}")
+        return store, target.model_copy(update={"sync_id": _SHELF})
 
     def read(self, blob: Blob, sync_id: str, key_version: int | None) -> AsyncGenerator[bytes]:
         """The plaintext, ending in Corrupt unless it has the blob's digest."""

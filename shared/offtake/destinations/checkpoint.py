@@ -9,13 +9,9 @@ So only the same job can open them, and the bounds in the plan, which are a tabl
 not readable. Receipts are also tied to their plan, and so to its bounds.
 """
 
-import os
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
-from typing import Literal, TypeVar
-
-from cryptography.exceptions import InvalidTag
-from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from typing import Literal
 
 from offtake.destinations.location import Destination
 from offtake.destinations.verification import fault_of
@@ -29,15 +25,11 @@ from offtake.model.errors import Conflict, OfftakeError
 from offtake.model.ids import new_id
 from offtake.model.manifest import Manifest, Reading, TableObject
 from offtake.model.plan import Plan, Step
-from offtake.store.manifests import read_record
 from offtake.store.marks import mark_begun
-from offtake.store.port import write_all
-
-M = TypeVar("M", bound=Model)
+from offtake.store.records import SealedRecords
 
 _PLAN = "plan"
 _RECEIPT = ".receipt"
-_NONCE_BYTES = 12
 
 
 class _Cut(Model):
@@ -74,7 +66,7 @@ class ShelfSink:
     def __init__(self, place: Destination, key: bytes) -> None:
         self._place = place
         self._shelf = place.shelf
-        self._cipher = AESGCM(key)
+        self._records = SealedRecords(place.shelf, key)
         self._plan = new_id()
         self._names: dict[str, str] = {}
         self.receipts: dict[str, Receipt[Reading]] = {}  # by path
@@ -83,14 +75,14 @@ class ShelfSink:
         await self._place.clear_shelf()
         keys = set(_Cut.model_fields)
         cuts = (_Cut(**{key: getattr(step, key) for key in keys}) for step in plan.steps)
-        await self._write(_PLAN, _Split(id=self._plan, steps=tuple(cuts)))
+        await self._records.write(_PLAN, _Split(id=self._plan, steps=tuple(cuts)))
 
     async def resume(self, tables: Sequence[Step]) -> Plan | None:
         """From the job's steps before they are split. None if no run has left anything."""
         keys = await self._shelf.keys("")
         if _PLAN not in keys:
             return None
-        split = await self._read(_PLAN, _Split)
+        split = await self._records.read(_PLAN, _Split)
         if split is None:
             raise Conflict(
                 "The parts that were left here are those of another job, source or mask key.",
@@ -98,7 +90,7 @@ class ShelfSink:
             )
         self._plan = split.id
         for key in keys:
-            kept = await self._read(key, _Kept) if key.endswith(_RECEIPT) else None
+            kept = await self._records.read(key, _Kept) if key.endswith(_RECEIPT) else None
             if kept and kept.plan == split.id:
                 shelved = kept.stored.model_copy(update={"path": kept.name})
                 if not await fault_of(self._shelf.read, shelved):
@@ -120,7 +112,7 @@ class ShelfSink:
     async def keep(self, receipt: Receipt[Reading]) -> None:
         name = self._names[receipt.stored.path]
         kept = _Kept(plan=self._plan, name=name, reading=receipt.reading, stored=receipt.stored)
-        await self._write(name + _RECEIPT, kept)
+        await self._records.write(name + _RECEIPT, kept)
         self._adopt(kept)
 
     async def commit(self, manifest: Manifest) -> None:
@@ -136,16 +128,3 @@ class ShelfSink:
     def _adopt(self, kept: _Kept) -> None:
         self._place.unshelve(kept.stored.path, kept.name, kept.stored.size_bytes)
         self.receipts[kept.stored.path] = Receipt(kept.reading, kept.stored)
-
-    async def _write(self, key: str, record: Model) -> None:
-        nonce = os.urandom(_NONCE_BYTES)
-        sealed = self._cipher.encrypt(nonce, record.model_dump_json().encode(), key.encode())
-        await write_all(self._shelf, key, nonce + sealed)
-
-    async def _read(self, key: str, model: type[M]) -> M | None:
-        data = await read_record(self._shelf.read, key) or b""
-        try:
-            nonce, sealed = data[:_NONCE_BYTES], data[_NONCE_BYTES:]
-            return model.model_validate_json(self._cipher.decrypt(nonce, sealed, key.encode()))
-        except (InvalidTag, ValueError):
-            return None

@@ -97,8 +97,8 @@ def check_manifest(
     for entry in (*standing.values(), *timeline.of_type(JobCompleted.type)):
         data = entry.data
         is_task = entry.type == TaskCompleted.type
-        if is_task and source and not data["rowCount"]:
-            continue  # a sync lands no empty file
+        if is_task and source and not (data["rowCount"] and data["sizeBytes"]):
+            continue  # a sync lands no empty file, and a mirror's parts are not its task's object
         held = tables.get(_object_of(data, source)) if is_task else whole
         event = f"event {entry.seq} ({entry.type})"
         if held is None:

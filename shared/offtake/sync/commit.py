@@ -32,7 +32,7 @@ async def commit(
     target = prepared.target
     landing = lake.of(target)
     results = {each.output: each for each in produced}
-    objects, tables, drift = [], list(prepared.carried), list(prepared.table_drift)
+    objects, tables, drift = list[TableObject](), list(prepared.carried), list(prepared.table_drift)
     encoding, folders = target.land.encoding, dict(prepared.folders)
     for work in prepared.work:
         result = results[work.output]
@@ -44,6 +44,7 @@ async def commit(
             tables.append(replace(state, fields=fields))
         if result.row_count and encoding.is_typed and not work.mirror:
             folders[work.output] = with_types(folders[work.output], result.types or ())
+        objects += result.parts
         if result.row_count:
             objects.append(
                 TableObject(
@@ -86,9 +87,12 @@ async def commit(
             extents={each.output: each.extent for each in produced if each.extent},
             log_held_bytes=max(held, default=None),
         )
-    except REFUSALS:
+    except REFUSALS as refusal:
         with suppress(OfftakeError):
             await landing.discard(target)
+            # Parts from two moments may share a `key` that is not the one they were split by.
+            if isinstance(refusal, KeyNotUnique):
+                await landing.discard(landing.shelf(target)[1])
         raise
 
 

@@ -142,5 +142,7 @@ class Produced(Reading):
     states: tuple[TableState, ...]
     deletes: TableObject | None = None  # staged already
     extent: Extent | None = None
+    # Staged already, in place of the task's own object.
+    parts: tuple[TableObject, ...] = ()
     mirror: MirrorChange | None = None
     log_held_bytes: int | None = None

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import TypedDict, Unpack
 
 from offtake.model.capture import Capture
+from offtake.model.consistency import Consistency
 from offtake.model.encoding import Encoding
 from offtake.model.filter import Condition
 from offtake.model.job import TypeWord
@@ -16,6 +17,9 @@ from offtake.model.schema import NamedType
 class _Changes(TypedDict, total=False):
     table: str
     path: str
+    part: int
+    bounds: str
+    consistency: Consistency
     fields: tuple[str, ...] | None
     conditions: tuple[Condition, ...]
     limit: int | None

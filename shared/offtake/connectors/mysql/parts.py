@@ -20,6 +20,8 @@ _NUMBERS = {"tinyint", "smallint", "mediumint", "int", "bigint", "decimal", "yea
 _STRINGS = {"char", "varchar", "binary", "varbinary"}
 _SPELLED = {"date", "datetime", "timestamp", "uuid"}
 
+_INVALID_DATE = 1525  # MySQL stores some that it will not compare with
+
 _NAMED = "table_schema = {} AND table_name = {}"
 _SIZE = "SELECT data_length FROM information_schema.tables WHERE {}"
 _ORDER = """
@@ -38,7 +40,8 @@ async def split(
 
     async def first_row(outputs: str, also: Sequence[str], ending: str) -> Sequence[str] | None:
         rows = f"{dialect.table(table)} t{where(dialect, step, table, also)}"
-        return next(iter(await session.fetch(f"SELECT {outputs} FROM {rows}{ending}")), None)
+        found = await session.attempt(f"SELECT {outputs} FROM {rows}{ending}", (_INVALID_DATE,))
+        return found[0] if found else None
 
     outputs = ", ".join(f"HEX({it.sql})" if it.base in _STRINGS else it.sql for it in columns)
     sizes = await session.fetch(_SIZE.format(_named(table)))

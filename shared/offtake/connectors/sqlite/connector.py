@@ -55,7 +55,8 @@ class SqliteConnector:
             if table is None:
                 raise table_gone(step)
             found = await split(file, partial(_first_row, step), step, _as_stored(table), parts)
-            await file.run(lambda database: database.execute("ROLLBACK"))
+            if not self.holds_snapshot:
+                await file.run(lambda database: database.execute("ROLLBACK"))
         return found
 
     async def read(self, step: Step, out: Outlet) -> Reading:

@@ -35,6 +35,7 @@ from offtake.sync.drift import compare
 from offtake.sync.methods import method_of
 from offtake.sync.methods.base import Outcome, ReadWhole
 from offtake.sync.mirror.files import files_of
+from offtake.sync.mirror.parts import copy_in_parts
 from offtake.sync.reader import InputReader
 from offtake.sync.records import MirrorChange, MirrorWork, Produced, Work
 from offtake.sync.removals import key_columns, key_step, on_removal
@@ -50,6 +51,8 @@ async def read_mirror(reader: InputReader, work: Work, mirror: MirrorWork, emit:
         extent = Extent(whole=True, reason=mirror.whole)
         produced = _produced(reader, work, reading, counted.rows, extent, mirror.columns)
         return produced.model_copy(update={"states": tuple(states)})
+    if produced_in_parts := await copy_in_parts(reader, work, mirror, emit):
+        return produced_in_parts
     with ExitStack() as stack:
         return await _MirrorRead(reader, work, mirror, emit, stack).run()
 

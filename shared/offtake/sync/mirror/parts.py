@@ -1,0 +1,204 @@
+"""The first copy of a large table, in parts that outlive a sync which stops.
+
+    sync A   position P ── part 0 ── part 1 ── killed
+    sync B                                     part 2 ── part 3 ── commits all four, with P
+    sync C   reads what has changed since P
+
+The position, of the log or of the cursor, is taken before any part is read, and kept with the
+bounds. So every part is at least as new as it, and the sync after the commit finds whatever
+changed in between, as it would after a copy made all at P. In a mirror, reading a row twice does
+no harm. The greatest cursor among the parts would not do: it could be past a change to part 0.
+"""
+
+import hashlib
+import hmac
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import replace
+from functools import partial
+
+from offtake import path
+from offtake.destinations.verification import fault_of
+from offtake.engine.batch import Batch
+from offtake.engine.lanes import lane_for
+from offtake.engine.read import Block, Emit
+from offtake.engine.split import cut
+from offtake.engine.waits import listening
+from offtake.model import parts as sizes
+from offtake.model.base import Model
+from offtake.model.errors import ReadFailed, SourceFull
+from offtake.model.ids import new_id
+from offtake.model.lake import Extent, TableState
+from offtake.model.manifest import Reading, TableObject
+from offtake.model.plan import Step
+from offtake.store.records import SealedRecords
+from offtake.sync.capture.changes import SyncChanges
+from offtake.sync.methods import method_of
+from offtake.sync.reader import InputReader
+from offtake.sync.records import MirrorChange, MirrorWork, Produced, Work
+from offtake.sync.steps import varied
+
+
+class _CopyPlan(Model):
+    id: str
+    bounds: tuple[str, ...]
+    state: TableState  # from before any part was read
+
+
+class _CopiedPart(Model):
+    reading: Reading
+    stored: TableObject
+
+
+async def copy_in_parts(
+    reader: InputReader, work: Work, mirror: MirrorWork, emit: Emit
+) -> Produced | None:
+    """None, having emitted nothing, unless it is a first copy that later syncs can repair."""
+    (table,) = work.inputs
+    step = table.step
+    is_small = 0 < (step.estimated_rows or 0) <= sizes.AUTO_ROWS
+    if mirror.base or mirror.compare or is_small or table.sampled or step.query:
+        return None
+    # Bounds may be values of a masked field, and only the mask key could hide them.
+    if not (step.capture or table.state.method == "cursor") or (step.masks and not step.mask_key):
+        return None
+    return await _PartsCopy(reader, work, mirror, emit).run()
+
+
+class _PartsCopy:
+    def __init__(self, reader: InputReader, work: Work, mirror: MirrorWork, emit: Emit) -> None:
+        self._reader, self._work, self._mirror, self._emit = reader, work, mirror, emit
+        (self._table,) = work.inputs
+        self._step = varied(self._table.step, consistency="part")
+        self._shelf, self._target = reader.landing.shelf(work.target)
+        self._name = hashlib.sha256(work.output.encode()).hexdigest()[:16]
+        varying = {"capture", "estimated_rows", "warnings"}
+        facts = (self._table.state, self._table.columns, mirror.columns, work.target.land)
+        same = repr((facts, self._step.model_dump(exclude=varying), mirror.whole)).encode()
+        secret = self._step.mask_key.derived("parts") if self._step.mask_key else b""
+        self._records = SealedRecords(self._shelf, hmac.digest(secret, same, "sha256"))
+
+    async def run(self) -> Produced | None:
+        plan = await self._records.read(self._name, _CopyPlan)
+        logged = await self._logged_state() if self._step.capture else None
+        if logged and not logged.log:
+            return None  # the log cannot serve this table
+        if plan and logged and logged.log:
+            is_same = plan.state.log and plan.state.log.fingerprint == logged.log.fingerprint
+            plan = plan if is_same else None
+        bounds = plan.bounds if plan else await self._split()
+        if len(bounds) < 2:
+            return None
+        async with self._one_moment():
+            if plan is None:
+                state = logged or await self._cursor_state()
+                plan = _CopyPlan(id=new_id(), bounds=bounds, state=state)
+                await self._records.write(self._name, plan)
+            kept = [await self._kept(plan, number) for number in range(len(bounds))]
+            try:
+                parts = [it or await self._copy(plan, number) for number, it in enumerate(kept)]
+                if any(it.stored.types != parts[0].stored.types for it in parts):
+                    raise sizes.changed_between_parts(self._step.label)
+            except ReadFailed:
+                await self._shelf.remove(self._name)  # so that the next sync splits it afresh
+                raise
+        return self._produced(plan, parts, sum(map(bool, kept)))
+
+    async def _split(self) -> tuple[str, ...]:
+        reader, core = self._reader, self._reader.core
+        connection = await reader.connection(self._step)
+        held = lane_for(connection)
+        connector = held.lane if held else core.connectors.open(reader.target.tenant, connection)
+
+        async def open_fields(step: Step) -> Sequence[str]:
+            return await path.open_fields(step, partial(reader.read, varied(step, limit=1)))
+
+        typed = varied(self._step, encoding=self._work.written.encoding)
+        with listening(typed.label, core.stall_seconds):
+            visit = partial(cut, connector, typed, "auto", self._table.snapshot, open_fields)
+            steps = await core.turns.take(reader.target.tenant, visit)
+        return tuple(step.bounds for step in steps if step.bounds)
+
+    async def _logged_state(self) -> TableState:
+        held = lane_for(await self._reader.connection(self._step))
+        assert held is not None
+        log = await SyncChanges.of(held, self._reader.core.stall_seconds)
+        self._reader.log_held_bytes = log.held_bytes
+        return replace(self._table.state, log=log.tables[self._work.output].mark)
+
+    async def _cursor_state(self) -> TableState:
+        """By a read of the key and the cursor alone. It knows no row, so its window lands again."""
+        table = self._table
+        assert table.cursor_field is not None
+        fields = tuple(dict.fromkeys([*table.state.key, table.cursor_field.name]))
+
+        async def drop(batch: Batch) -> None:
+            pass
+
+        narrow = replace(table, step=varied(table.step, fields=fields))
+        return replace((await method_of(narrow).read(self._reader, drop)).state, file=None)
+
+    @asynccontextmanager
+    async def _one_moment(self) -> AsyncIterator[None]:
+        """A copy that nothing stops is from one snapshot, as it would be in one piece."""
+        reader, step = self._reader, self._step
+        held = lane_for(await reader.connection(step))
+        async with AsyncExitStack() as stack:
+            lanes = await reader.core.lanes(reader.target.tenant, step.config_name)
+            if lanes and not (held and held.shared):
+                # A table that has no snapshots, or a full server: the next sync repairs it.
+                with suppress(ReadFailed, SourceFull):
+                    await stack.enter_async_context(lanes.open([step]))
+            yield
+
+    async def _kept(self, plan: _CopyPlan, number: int) -> _CopiedPart | None:
+        part = await self._records.read(f"{plan.id}.{number}", _CopiedPart)
+        if part is None:
+            return None
+        staged = part.stored.model_copy(update={"path": part.stored.key})
+        if await fault_of(self._reader.landing.store.read, staged):
+            return None
+        await self._emit(Block(b"", part.stored.row_count))
+        return part
+
+    async def _copy(self, plan: _CopyPlan, number: int) -> _CopiedPart:
+        reader, rows = self._reader, 0
+        name = f"{self._mirror.folder}/data/{self._work.target.sync_id}-{number:05}.parquet"
+        written = varied(self._work.written, path=name, part=number)
+        read = partial(reader.read, varied(self._step, bounds=plan.bounds[number]))
+        async with reader.landing.stage(self._target, name) as out:
+
+            async def emit(block: Block) -> None:
+                nonlocal rows
+                rows += block.rows
+                await out.write(block.data)
+                await self._emit(Block(b"", block.rows))  # as progress
+
+            reading = await reader.core.encode(written, read, emit)
+        stored = out.located(out.describe(written, reading, rows))
+        part = _CopiedPart(reading=reading, stored=stored)
+        await self._records.write(f"{plan.id}.{number}", part)
+        return part
+
+    def _produced(self, plan: _CopyPlan, parts: Sequence[_CopiedPart], kept: int) -> Produced:
+        work, reading = self._work, parts[0].reading
+        warnings = [*dict.fromkeys(text for part in parts for text in part.reading.warnings)]
+        is_mixed = kept or not all(part.reading.shared for part in parts)
+        if is_mixed:
+            since = f", as {kept:,} of {len(parts):,} were read by a sync that stopped" * bool(kept)
+            warnings.append(
+                f"The parts of {work.output} are from different moments{since}. What changed in"
+                " between lands with the next sync."
+            )
+        named = {"config_name": work.target.source, "table": work.output}
+        named["consistency"] = "part" if is_mixed else "table"
+        return Produced(
+            **dict(reading) | {"warnings": tuple(warnings)},
+            output=work.output,
+            row_count=0,
+            parts=tuple(it.stored.model_copy(update=named) for it in parts if it.stored.row_count),
+            states=(replace(plan.state, fields=reading.fields),),
+            extent=Extent(whole=True, reason=self._mirror.whole),
+            mirror=MirrorChange(columns=self._mirror.columns.evolved(reading.types or ())),
+            log_held_bytes=self._reader.log_held_bytes,
+        )

@@ -1,0 +1,101 @@
+"""A large first copy is made in parts, and goes on from those that a stopped sync finished."""
+
+import pytest
+
+from offtake.engine.core import Core
+from offtake.model.errors import ReadInterrupted
+from tests.capture.postgres import PostgresSubject
+from tests.mirrors.mirrored import BY_CURSOR, land
+
+ROWS = ", ".join(f"({n}, {n * 10_000}, 'old')" for n in range(1, 41))
+TABLE = f"CREATE TABLE t (id integer PRIMARY KEY, at int, note text); INSERT INTO t VALUES {ROWS};"
+# The change to the first part has a cursor far behind that of the change to the last.
+CHANGES = """
+    UPDATE t SET at = 1000000, note = 'new' WHERE id = 1; DELETE FROM t WHERE id = 2;
+    UPDATE t SET id = 50, at = 2000000 WHERE id = 3; INSERT INTO t VALUES (0, 3000000, 'new');
+    UPDATE t SET at = 9000000, note = 'new' WHERE id = 40;
+"""
+NOW = {1: "new", 0: "new", 40: "new", 50: "old"} | dict.fromkeys(range(4, 40), "old")
+
+
+class Parts:
+    """Notes each part that is read, and stops the sync at the one numbered `stop_at`."""
+
+    def __init__(self, monkeypatch):
+        self.read, self.stop_at = [], None
+        original = Core.batches
+
+        async def batches(core, tenant, step, *rest, **keys):
+            if step.bounds and not step.limit:
+                if len(self.read) == self.stop_at:
+                    raise ReadInterrupted("Stopped.")
+                self.read.append(step.bounds)
+            return await original(core, tenant, step, *rest, **keys)
+
+        monkeypatch.setattr(Core, "batches", batches)
+        monkeypatch.setattr("offtake.model.parts.AUTO_ROWS", 10)
+
+    def stop(self, project, after):
+        self.stop_at = after
+        project.sync(status=1)
+        self.read, self.stop_at = [], None
+
+
+@pytest.fixture
+def parts(monkeypatch):
+    return Parts(monkeypatch)
+
+
+def notes(project):
+    found = {row["id"]: row["note"] for row in project.rows()}
+    assert len(found) == len(project.rows())
+    return found
+
+
+def held(project):
+    return [(entry["part"], entry["consistency"]) for entry in project.manifest["objects"]]
+
+
+def test_a_first_copy_splits_by_itself(project, parts):
+    project.on_sqlite(TABLE, incremental=BY_CURSOR, land=land())
+    assert "40 rows" in project.run("sync").output
+    assert (len(parts.read), project.rows()) == (4, project.source())
+    project.sql(CHANGES)
+    assert not project.extent()["whole"]
+    assert notes(project) == NOW
+
+
+def test_under_a_cursor_the_next_sync_repairs_a_copy_that_was_resumed(project, parts):
+    project.on_sqlite(TABLE, incremental=BY_CURSOR, land=land())
+    parts.stop(project, after=3)
+    project.sql(CHANGES)
+    assert "3 of 4 were read by a sync that stopped" in project.sync()["warnings"][0]
+    assert (len(parts.read), held(project)) == (1, [(n, "part") for n in range(4)])
+    assert not project.extent()["whole"]
+    assert notes(project) == NOW
+    assert not [*project.lake.rglob("work/*/parts/*")]
+
+
+def test_a_table_that_was_altered_or_a_part_that_was_is_read_again(project, parts):
+    project.on_sqlite(TABLE, incremental=BY_CURSOR, land=land())
+    parts.stop(project, after=2)
+    project.sql("ALTER TABLE t ADD extra integer DEFAULT 7")
+    parts.stop(project, after=3)
+    for file in project.lake.rglob("work/*/parts/*"):
+        file.write_bytes(file.read_bytes().replace(b"PAR1", b"PAR2"))
+    project.sync()
+    assert (held(project), project.rows()) == ([(n, "table") for n in range(4)], project.source())
+
+
+def test_under_change_capture_the_log_repairs_it(tmp_path, project, parts, postgres_db):
+    (tmp_path / "subject").mkdir()
+    subject = PostgresSubject(postgres_db, tmp_path / "subject")
+    subject.project = project
+    subject.execute(TABLE + "ANALYZE t;")
+    subject.capture("t", land=land())
+    parts.stop(project, after=3)
+    subject.execute(CHANGES)
+    project.sync()
+    assert (len(parts.read), held(project)) == (1, [(n, "part") for n in range(4)])
+    assert not project.extent()["whole"]
+    assert notes(project) == NOW
