@@ -87,6 +87,19 @@ def test_a_table_that_was_altered_or_a_part_that_was_is_read_again(project, part
     assert (held(project), project.rows()) == ([(n, "table") for n in range(4)], project.source())
 
 
+def test_a_masked_key_shows_in_no_part_that_is_kept(project, parts):
+    rows = ", ".join(f"('secret{n}', {n}, 'old')" for n in range(40))
+    script = f"CREATE TABLE t (id text PRIMARY KEY, at int, note text); INSERT INTO t VALUES {rows}"
+    project.env["OFFTAKE_MASK_KEY"] = "k" * 16
+    table = {"name": "t", "masks": {"id": "hash"}}
+    project.on_sqlite(script, table, incremental=BY_CURSOR, land=land(compression="none"))
+    parts.stop(project, after=2)
+    kept = [file.read_bytes() for file in project.lake.rglob("*") if file.is_file()]
+    assert not any(b"secret" in data or b"736563726574" in data for data in kept)
+    project.sync()
+    assert (len(parts.read), len(notes(project))) == (2, 40)
+
+
 def test_under_change_capture_the_log_repairs_it(tmp_path, project, parts, postgres_db):
     (tmp_path / "subject").mkdir()
     subject = PostgresSubject(postgres_db, tmp_path / "subject")

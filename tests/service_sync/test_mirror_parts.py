@@ -6,7 +6,7 @@ async def test_a_first_copy_in_parts_passes_the_audit(service, monkeypatch):
     await service.apply(land=land())
     job = await service.sync()
     assert [entry["part"] for entry in job["manifest"]["objects"]] == [0, 1]
-    assert (job["result"]["rowCount"], job["tasks"][-1]["rowCount"]) == (2, 2)
+    assert (job["result"]["rowCount"], sum(it["rowCount"] for it in job["tasks"])) == (2, 2)
     await service.pipeline.story(job["jobId"])
-    assert (await service.json("audit"))["objects"] == 2
+    assert (await service.json("audit"))["findings"] == []
     await service.offtake("verify", service.lake)

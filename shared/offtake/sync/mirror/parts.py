@@ -30,6 +30,7 @@ from offtake.model.errors import ReadFailed, SourceFull
 from offtake.model.ids import new_id
 from offtake.model.lake import Extent, TableState
 from offtake.model.manifest import Reading, TableObject
+from offtake.model.names import path_of
 from offtake.model.plan import Step
 from offtake.store.records import SealedRecords
 from offtake.sync.capture.changes import SyncChanges
@@ -59,8 +60,11 @@ async def copy_in_parts(
     is_small = 0 < (step.estimated_rows or 0) <= sizes.AUTO_ROWS
     if mirror.base or mirror.compare or is_small or table.sampled or step.query:
         return None
-    # Bounds may be values of a masked field, and only the mask key could hide them.
-    if not (step.capture or table.state.method == "cursor") or (step.masks and not step.mask_key):
+    if not (step.capture or table.state.method == "cursor"):
+        return None
+    # Only the mask key could hide bounds that are a masked field's values. And only the whole
+    # table can say whether a mask that reaches into JSON has met its field.
+    if any(not step.mask_key or len(path_of(mask.field)) > 1 for mask in step.masks):
         return None
     return await _PartsCopy(reader, work, mirror, emit).run()
 
