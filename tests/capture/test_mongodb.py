@@ -358,3 +358,20 @@ def test_a_write_that_no_majority_has_lands_once_one_has(subject, monkeypatch):
     subject.update("t", 2, 21)
     subject.sync()
     assert subject.changes() == ([2, 3], [])
+
+
+async def test_the_service_syncs_collections_on_one_lane(service, subject):
+    for name in "tu":
+        subject.insert(name, (1, 10, "a"), (2, 20, "b"))
+    await service.pipeline.connect(subject.connection() | {"configName": "mongo"})
+    await service.apply(
+        connection="mongo", read={"tables": ["t", "u"]}, incremental={"method": "cdc"}
+    )
+    await service.sync()
+    subject.delete("t", 1)
+    subject.rekey("u", 2, 3)
+    assert (await service.sync())["status"] == "completed"
+    subject.project.lake = service.lake
+    manifest = subject.project.manifest = subject.manifests()[-1]
+    assert (subject.changes("t"), subject.changes("u")) == (([], [1]), ([3], [2]))
+    assert len({table["log"]["position"] for table in manifest["tables"]}) == 1
