@@ -1,6 +1,7 @@
 """How each source is cut, and that its parts make one table."""
 
 import json
+import os
 import sqlite3
 from contextlib import closing
 
@@ -190,6 +191,14 @@ async def test_every_part_of_a_set_of_files_has_all_their_columns(tmp_path):
         (tmp_path / "in/day=5/a.csv").write_text("id,y\n")
         with pytest.raises(ReadInterrupted, match="was changed"):
             await engine.run("t", plan, MemorySink())
+
+
+def test_json_files_are_split_whatever_their_names(tmp_path):
+    (tmp_path / "in").mkdir()
+    for name, line in ((b"a\xff", '{"a":1}'), (b"b", '{"b":1}')):
+        (tmp_path / "in" / os.fsdecode(name + b".ndjson")).write_text(line)
+    manifest = offtake.run(f"{tmp_path}/in/*.ndjson", out=tmp_path / "out", parts=2)
+    assert rows_of(manifest, tmp_path / "out") == [[{"a": 1}], [{"b": 1}]]
 
 
 NUMBERS = """

@@ -122,7 +122,7 @@ class FileSetConnector(ABC, Generic[C]):
         async with self._open() as place:
             table = await self._table(place, step.relation)
             if step.bounds:
-                run = FileRun.model_validate_json(step.bounds)
+                run = FileRun.of(step.bounds)
                 known = {field.name for field in run.fields} if run.fields else table.types.keys()
                 part = FileSet(step.relation, table, place, run.files, known)
                 return await part.read(step, out, (run.files, run.fields))

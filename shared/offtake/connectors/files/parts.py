@@ -1,19 +1,32 @@
 """A table's parts, as runs of its files in the order of their keys."""
 
+import json
 from collections.abc import Sequence
 from itertools import accumulate, groupby
+from typing import NamedTuple, Self
 
 from offtake.connectors.files.place import FileObject
-from offtake.model.base import Model
 from offtake.model.parts import Parts, TablePart, part_count
 from offtake.model.schema import Field
 
 
-class FileRun(Model):
+class FileRun(NamedTuple):
     # As they were listed, so that one that has changed since is refused.
     files: tuple[FileObject, ...]
     # The columns of all the table's files, which every part has. None for JSON.
     fields: tuple[Field, ...] | None
+
+    # By the standard library, whose JSON alone can carry a file name that is not UTF-8.
+    @classmethod
+    def of(cls, bounds: str) -> Self:
+        files, fields = json.loads(bounds)
+        columns = None if fields is None else tuple(map(Field.model_validate, fields))
+        return cls(tuple(FileObject(*file) for file in files), columns)
+
+    @property
+    def bounds(self) -> str:
+        columns = None if self.fields is None else [field.document() for field in self.fields]
+        return json.dumps([self.files, columns])
 
 
 def runs(
@@ -32,4 +45,4 @@ def runs(
     )
     grouped = groupby(zip(numbers, files, strict=True), key=lambda pair: pair[0])
     found = (FileRun(files=tuple(file for _, file in run), fields=fields) for _, run in grouped)
-    return [TablePart(bounds=run.model_dump_json(), warnings=warnings) for run in found]
+    return [TablePart(bounds=run.bounds, warnings=warnings) for run in found]
