@@ -7,13 +7,16 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from offtake.catalog.freshness import Freshness
 from offtake_intake import gauges
+from offtake_intake.scheduler import Scheduler
+from tests.capture.test_service import shop
 from tests.docs.manual import ROOT
 from tests.intake.harness import Caller
+from tests.pipeline.harness import TENANT
 from tests.servers.prometheus import promtool
 from tests.service_sync.conftest import catalog_url, idle, logs, service
 from tests.service_sync.harness import open_service
 
-__all__ = ["catalog_url", "idle", "logs", "service"]
+__all__ = ["catalog_url", "idle", "logs", "service", "shop"]
 
 RULES = ROOT / "examples/prometheus"
 AT, ROWS = "offtake_table_last_success_timestamp_seconds", "offtake_table_last_success_rows"
@@ -84,3 +87,16 @@ async def test_promtool_accepts_the_metrics_and_the_rules_that_use_them(service)
         # increase() sees no rise in a counter that first appears as 1.
         for series in re.findall(r'offtake_\w+\{\w+="[^"]*"\}', rule["expr"]):
             assert series in exposed
+
+
+async def test_a_captured_source_shows_its_log_and_is_not_stale_while_idle(service, shop):
+    shop.delete("t", 1)
+    await service.sync()
+    held = await gauge(service.http, "offtake_table_log_held_bytes")
+    assert held.keys() == {"t", "u"}
+    assert max(held.values()) == shop.manifests()[-1]["logHeldBytes"]
+
+    before = await gauge(service.http, DUE)
+    await Scheduler(service.pipeline.platform, lambda: time.time() + 3601).tick(TENANT)
+    assert len((await service.http.call(200, "GET", "/v1/jobs"))["jobs"]) == 2
+    assert (await gauge(service.http, DUE))["shop"] > before["shop"]

@@ -1,6 +1,7 @@
 """Retries, fresh jobs, and syncs that are asked for with a requestId."""
 
 import json
+import time
 
 from sqlalchemy import delete
 
@@ -49,6 +50,15 @@ async def test_what_cannot_be_retried(idle):
         "fix"
     ] == "Submit it again."
     await idle.http.call(404, "POST", "/v1/jobs/none/retry")
+
+
+async def test_a_pruned_job_takes_its_request_with_it(idle):
+    job_id = await idle.pipeline.submit(job(["t"]))
+    await idle.pipeline.jobs.cancel(TENANT, job_id)
+    async with (await idle.pipeline.platform.catalogs.of(TENANT)).write() as session:
+        await session.retention.prune([job_id], time.time(), time.time())
+        assert await session.requests.get(job_id) is None
+    await idle.http.call(404, "POST", f"/v1/jobs/{job_id}/retry")
 
 
 async def test_fresh_and_request_id_from_the_command(idle):

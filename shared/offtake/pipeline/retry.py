@@ -2,12 +2,12 @@
 
 from offtake.catalog.requests import request_owner
 from offtake.documents import json
-from offtake.model.errors import Conflict
+from offtake.model.errors import Conflict, NotFound
 from offtake.model.job import JobRequest
 from offtake.model.status import Status
 from offtake.model.sync_order import SyncOrder
 from offtake.pipeline.admission import Admission, admit
-from offtake.pipeline.change import Change, no_such_job
+from offtake.pipeline.change import Change
 from offtake.pipeline.messages import JobPointer
 from offtake.pipeline.syncs import order_sync
 
@@ -16,7 +16,9 @@ async def retry(change: Change, job_id: str, request_id: str | None = None) -> A
     """Its request is admitted again, so it meets connections and sources as they are today."""
     job = await change.session.jobs.get(job_id)
     if job is None:
-        raise no_such_job()
+        raise NotFound(
+            "There is no job with that id.", fix="If retention has pruned it, submit it again."
+        )
     if not job.status.ended:
         raise Conflict(f"The job is still {job.status}.", fix="Wait for it to end, or cancel it.")
     sealed = await change.session.requests.get(job_id)
