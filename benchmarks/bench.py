@@ -3,11 +3,13 @@
 import sys
 from argparse import Namespace
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks import services
+from benchmarks.peers import installs
 from benchmarks.results import Timing
 from benchmarks.sources import Origin, Sources
 from benchmarks.tables import ORDERS
@@ -59,6 +61,15 @@ class Bench(ExitStack):
     @cached_property
     def on_kafka(self) -> services.Service:
         return self.enter_context(services.on_kafka(self.folder(), self.kafka, self.catalog_server))
+
+    @cached_property
+    def earlier(self) -> list[services.Service]:
+        """The released build's service, embedded and on Kafka."""
+        program = [str(installs.earlier_offtake())]
+        embedded = services.embedded(self.folder(), self.sources.folder, program)
+        on_kafka = services.on_kafka(self.folder(), self.kafka, self.catalog_server, program)
+        found = [self.enter_context(each) for each in (embedded, on_kafka)]
+        return [replace(each, name=f"{each.name} at commit {installs.EARLIER}") for each in found]
 
     def race(self, *ways: Way, rounds: int | None = None) -> list[Timing]:
         """In turn, so that a slow spell of the machine falls on all of them."""

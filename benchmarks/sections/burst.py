@@ -1,7 +1,8 @@
-"""Many two-row jobs at once, on a new catalog and on one with a long history."""
+"""Many two-row jobs at once, on a new catalog, on one with a long history, and as released."""
 
 import asyncio
 import time
+from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
@@ -25,23 +26,41 @@ _UNIQUE = ("id", "job_id", "request_id", "request_hash")
 
 def run(bench: Bench) -> Iterator[Result]:
     count, old, tiny = max(bench.rows // 6250, 10), bench.rows // 20, bench.tiny
-    timings, targets = [], []
-    for service in (bench.embedded, bench.on_kafka):
+    timings, targets, costs = [], [], []
+    for service, earlier in zip((bench.embedded, bench.on_kafka), bench.earlier, strict=True):
         first = service.completed(service.submit(tiny))["jobId"]
-        _burst(service, tiny, count // 10)
-        before = service.cpu_seconds(tiny)
-        new = _burst(service, tiny, count)
-        used = service.cpu_seconds(tiny) - before
+        # Both are warmed before either is timed, as they share a broker that is slow when new.
+        for each in (service, earlier):
+            _burst(each, tiny, count // 5)
+        (new, used), (before, used_before) = (
+            _costed(each, tiny, count) for each in (service, earlier)
+        )
         asyncio.run(_copy_job(service.catalog_url, first, old))
         aged = _burst(service, tiny, count)
-        for sample, history in ((new, "new catalog"), (aged, f"{old:,} old jobs")):
-            name = f"{service.name}, {history}: {count / sample.seconds:.0f} jobs a second"
-            timings.append(Timing(name, [sample]))
+        for name, sample in (
+            (f"{service.name}, new catalog", new),
+            (f"{service.name}, {old:,} old jobs", aged),
+            (earlier.name, before),
+        ):
+            timings.append(Timing(f"{name}: {count / sample.seconds:.0f} jobs a second", [sample]))
+        what = f"Jobs a second / the earlier build's, {service.name}"
+        targets.append(Target(what, before.seconds / new.seconds, "at least", 2.5))
         what = f"Jobs a second with old jobs / without, {service.name}"
         targets.append(Target(what, new.seconds / aged.seconds, "at least", 1 - NOISE))
-    each = (figure(seconds * 1000 / count) for seconds in used.values())
-    costs = [(f"On {service.name}", *used), ("CPU ms a job", *each)]
-    yield Result(f"{count:,} two-row jobs at once", timings, targets, [costs])
+        rows = [
+            (name, *(figure(seconds * 1000 / count) for seconds in (*cpu.values(), cpu.total())))
+            for name, cpu in ((service.name, used), (earlier.name, used_before))
+        ]
+        costs.append([("CPU ms a job", *used, "all"), *rows])
+    yield Result(f"{count:,} two-row jobs at once", timings, targets, costs)
+
+
+def _costed(service: Service, tiny: Origin, count: int) -> tuple[Sample, Counter[str]]:
+    before = service.cpu_seconds(tiny)
+    sample = _burst(service, tiny, count)
+    used = service.cpu_seconds(tiny)
+    used.subtract(before)
+    return sample, used
 
 
 def _burst(service: Service, tiny: Origin, count: int) -> Sample:

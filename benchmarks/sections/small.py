@@ -23,9 +23,16 @@ def run(bench: Bench) -> Iterator[Result]:
         offtake_run(tiny), peers.earlier_offtake(tiny), rounds=2 * bench.rounds - 1
     )
     targets = [Target("Time / the earlier build's", ours.seconds / earlier.seconds, "at most", 1.4)]
-    for service in (bench.embedded, bench.on_kafka):
-        samples = [_job(service, tiny) for _ in range(WARM_UP_JOBS + JOBS_A_ROUND * bench.rounds)]
-        timings.append(Timing(f"A job, {service.name}", samples[WARM_UP_JOBS:]))
+    for pair in zip((bench.embedded, bench.on_kafka), bench.earlier, strict=True):
+        count = WARM_UP_JOBS + JOBS_A_ROUND * bench.rounds
+        turns = [[_job(service, tiny) for service in pair] for _ in range(count)][WARM_UP_JOBS:]
+        ours, earlier = (
+            Timing(f"A job, {service.name}", [turn[place] for turn in turns])
+            for place, service in enumerate(pair)
+        )
+        timings += [ours, earlier]
+        what = f"A job's time / the earlier build's, {pair[0].name}"
+        targets.append(Target(what, ours.seconds / earlier.seconds, "at most", 1))
     yield Result("Two rows from PostgreSQL", timings, targets)
 
 

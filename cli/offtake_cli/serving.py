@@ -1,5 +1,6 @@
 """Running roles in this process. Each role is imported only where it runs."""
 
+import gc
 import signal
 import sys
 from collections.abc import Collection
@@ -51,6 +52,8 @@ def chosen_roles(wiring: Wiring, named: Collection[str]) -> list[str]:
 async def serve(wiring: Wiring, roles: Collection[str], host: str, port: int | None) -> None:
     async with AsyncExitStack() as stack:
         services = await open_services(stack, wiring, roles, host, port)
+        # Or each full collection would walk every module again.
+        gc.freeze()
         async with running(services):
             with anyio.open_signal_receiver(*_STOPS) as signals:
                 log.info("started", roles=list(roles))

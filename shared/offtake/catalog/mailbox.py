@@ -16,6 +16,9 @@ from offtake.model.errors import Unavailable
 
 _GATHER_SECONDS = 0.25
 _POST = insert(outbox)
+_UNSENT = (
+    select(outbox).where(outbox.c.due_at <= bindparam("due_by")).order_by(outbox.c.id).limit(BATCH)
+)
 _SENT = delete(outbox).where(outbox.c.id.in_(bindparam("ids")))
 
 
@@ -42,7 +45,6 @@ class Mailbox:
 
     async def unsent(self, due_by: float) -> dict[str, Outgoing]:
         """Oldest first."""
-        query = select(outbox).where(outbox.c.due_at <= due_by).order_by(outbox.c.id).limit(BATCH)
         return {
             row.id: Outgoing(
                 Topic(row.topic),
@@ -50,7 +52,7 @@ class Mailbox:
                 row.value,
                 {name: value.encode() for name, value in row.headers.items()},
             )
-            for row in await self._sql.execute(query)
+            for row in await self._sql.execute(_UNSENT, {"due_by": due_by})
         }
 
     async def sent(self, message_ids: Collection[str]) -> None:

@@ -35,6 +35,8 @@ _UNSTORED = (
     .where(tasks.c.id != bindparam("task"))
     .limit(1)
 )
+_CROWDED = select(tasks.c.config_name).where(_WAITING).distinct()
+_DUE = select(tasks).where(tasks.c.due_at <= bindparam("now"), ~_WAITING).limit(BATCH)
 _HELD = select(tasks.c.job_id, _SLOTS).where(_HOLDS_SLOTS, _ON_CONNECTION).group_by(tasks.c.job_id)
 _NEXT = (
     select(tasks)
@@ -122,12 +124,10 @@ class Tasks:
         return Task(**row._mapping) if row else None
 
     async def connections_with_waiting(self) -> list[str]:
-        query = select(tasks.c.config_name).where(_WAITING).distinct()
-        return list(await self._sql.scalars(query))
+        return await self._sql.scalars(_CROWDED)
 
     async def due(self, now: float) -> list[Task]:
-        query = select(tasks).where(tasks.c.due_at <= now, ~_WAITING).limit(BATCH)
-        return [Task(**row._mapping) for row in await self._sql.execute(query)]
+        return [Task(**row._mapping) for row in await self._sql.execute(_DUE, {"now": now})]
 
     async def wake_all(self, now: float) -> None:
         await self._sql.execute(update(tasks).where(tasks.c.due_at > now).values(due_at=now))

@@ -13,6 +13,7 @@ from offtake.catalog.catalog import Catalog, open_catalog
 from offtake.catalog.database import Database, insert_new
 from offtake.catalog.migrate import migrate
 from offtake.catalog.tables import key_checks, owner, required
+from offtake.engine.waits import awaiting
 from offtake.keys import Keyring, Sealed
 from offtake.model.errors import Conflict, OfftakeError, TenantRefused, Unavailable
 from offtake.model.ids import check_tenant_id
@@ -85,9 +86,10 @@ class Tenants:
         if tenant not in self._open:
             asked_at = time.monotonic()
             url = await self._url(tenant)
-            async with self._opening[tenant]:
-                if tenant not in self._open:
-                    await self._connect(tenant, url, asked_at)
+            with awaiting():
+                async with self._opening[tenant]:
+                    if tenant not in self._open:
+                        await self._connect(tenant, url, asked_at)
         return self._open[tenant]
 
     async def tenants(self) -> list[str]:

@@ -9,6 +9,7 @@ from offtake.catalog.jobs import BATCH
 from offtake.catalog.sql import Sql
 from offtake.catalog.tables import uploads
 
+_DUE = select(uploads.c.key).where(uploads.c.due_at <= bindparam("now")).limit(BATCH)
 _FORGET = delete(uploads).where(uploads.c.key == bindparam("key"))
 _CONDEMN = update(uploads).where(uploads.c.job_id == bindparam("job"))
 
@@ -33,8 +34,7 @@ class Uploads:
         await insert_new(self._sql, uploads, key=key, job_id=job_id, swept=False, due_at=now)
 
     async def due(self, now: float) -> list[str]:
-        query = select(uploads.c.key).where(uploads.c.due_at <= now).limit(BATCH)
-        return list(await self._sql.scalars(query))
+        return await self._sql.scalars(_DUE, {"now": now})
 
     async def removed(self, key: str, now: float, again_at: float) -> None:
         """Each key is removed twice, because a frozen sink may still write it after the first."""

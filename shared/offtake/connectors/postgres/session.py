@@ -156,6 +156,11 @@ class PostgresSession:
         return True
 
     async def fetch(self, query: str, *arguments: object) -> list[Any]:
+        rows = await self._fetch(query, *arguments)
+        heard()  # and not in `execute`, by which a leader stays alive beside a silent helper
+        return rows
+
+    async def _fetch(self, query: str, *arguments: object) -> list[Any]:
         with self._translated():
             if self._prepared is None or not arguments:
                 return await self._driver.fetch(query, *arguments)
@@ -232,7 +237,6 @@ class PostgresSession:
             if sqlstate(error).startswith(_LOSSES):
                 raise SessionLost(explained.message, fix=explained.fix) from None
             raise explained from None
-        heard()
 
 
 @asynccontextmanager
