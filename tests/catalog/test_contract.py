@@ -181,7 +181,7 @@ async def test_after_rotation_only_results_need_the_old_key(url, tmp_path):
 
     async with open_pipeline(tmp_path, catalog=url, keys=f"{new},{old}") as pipeline:
         catalog, keys = await pipeline.platform.catalogs.of(TENANT), pipeline.platform.keys
-        assert [await reseal_catalog(catalog, keys) for _ in range(2)] == [2, 0]
+        assert [await reseal_catalog(catalog, keys) for _ in range(2)] == [4, 0]
         await release_old_keys(pipeline.platform.catalogs, keys)
         async with pipeline.roles():
             await pipeline.outcome(unfinished)

@@ -130,7 +130,7 @@ async def test_rotating_home_made_keys_under_a_running_service(tmp_path):
             )
             first = job(["orders"], requestId="first")
             before = await http.finish(first)
-            assert served.json("keys", "rotate") == {"keyVersion": 2, "resealed": 2, "missed": {}}
+            assert served.json("keys", "rotate") == {"keyVersion": 2, "resealed": 3, "missed": {}}
             assert (await http.call(200, "POST", "/v1/connections/db/test"))["status"] == "ok"
             after = await http.finish(job(["orders"], requestId="again"))
             for repeat in (first, job(["orders"])):

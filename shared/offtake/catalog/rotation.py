@@ -55,14 +55,16 @@ async def reseal_tenants(listed: Tenants, keys: Keyring) -> int:
 async def _reseal(
     database: Database, sealed: SealedTable, keys: Keyring, tenant_of: Callable[[str], str]
 ) -> int:
-    table, count = sealed.key.table, 0
-    query = select(sealed.key, table.c.key_version, table.c.sealed).limit(_BATCH)
+    table, count, after = sealed.key.table, 0, ""
+    query = select(sealed.key, table.c.key_version, table.c.sealed)
+    query = query.where(table.c.key_version != keys.current).order_by(sealed.key).limit(_BATCH)
     while True:
         async with database.read() as sql:
-            stale = query.where(table.c.key_version != keys.current)
-            rows = await sql.execute(stale)
-        if not rows:
+            rows = await sql.execute(query.where(sealed.key > after))
+        if not (rows or after):
             return count
+        # Every job has a row, so go on from the last. One more pass finds any that were missed.
+        after = rows[-1][0] if rows else ""
         for name, version, data in rows:
             binding = tenant_of(name), sealed.owner(name)
             new = keys.seal(*binding, keys.unseal(*binding, Sealed(version, data)))
