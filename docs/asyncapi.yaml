@@ -1265,6 +1265,13 @@ components:
           description: 'Land a new shape despite `drift: fail`.'
           title: Acceptdrift
           type: boolean
+        acceptChanges:
+          default: []
+          description: As acceptDrift, but only these, from the `drift` of a sync that failed.
+          items:
+            $ref: '#/components/schemas/Drift'
+          title: Acceptchanges
+          type: array
         tables:
           default: []
           description: Only these. The others keep their cursors.

@@ -5,12 +5,16 @@ from pydantic import Field, StrictBool
 from offtake.model.base import Model
 from offtake.model.callback import CallbackUrl
 from offtake.model.connection import ConfigName
+from offtake.model.drift import Drift
 from offtake.model.job import Metadata, Name, RequestId
 
 
 class SyncOptions(Model):
     full: StrictBool = Field(False, description="Land every row again.")
     accept_drift: StrictBool = Field(False, description="Land a new shape despite `drift: fail`.")
+    accept_changes: tuple[Drift, ...] = Field(
+        (), description="As acceptDrift, but only these, from the `drift` of a sync that failed."
+    )
     tables: tuple[Name, ...] = Field((), description="Only these. The others keep their cursors.")
 
 

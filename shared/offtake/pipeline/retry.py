@@ -1,7 +1,11 @@
 """A new job from one that has ended."""
 
+from typing import Any
+
+from offtake.catalog.catalog import CatalogSession
 from offtake.catalog.requests import request_owner
 from offtake.documents import json
+from offtake.keys import Keyring
 from offtake.model.errors import Conflict, NotFound
 from offtake.model.job import JobRequest
 from offtake.model.status import Status
@@ -10,6 +14,14 @@ from offtake.pipeline.admission import Admission, admit
 from offtake.pipeline.change import Change
 from offtake.pipeline.messages import JobPointer
 from offtake.pipeline.syncs import order_sync
+
+
+async def kept_request(
+    session: CatalogSession, keys: Keyring, tenant: str, job_id: str
+) -> dict[str, Any] | None:
+    """With its secrets. None for a job of 0.1.0, which kept none."""
+    sealed = await session.requests.get(job_id)
+    return json.loads(keys.unseal(tenant, request_owner(job_id), sealed)) if sealed else None
 
 
 async def retry(change: Change, job_id: str, request_id: str | None = None) -> Admission:
@@ -21,18 +33,17 @@ async def retry(change: Change, job_id: str, request_id: str | None = None) -> A
         )
     if not job.status.ended:
         raise Conflict(f"The job is still {job.status}.", fix="Wait for it to end, or cancel it.")
-    sealed = await change.session.requests.get(job_id)
-    if sealed is None:
+    request = await kept_request(change.session, change.platform.keys, change.tenant, job_id)
+    if request is None:
         raise Conflict(
             "The job is from a version of Offtake that kept no requests.", fix="Submit it again."
         )
-    request = json.loads(change.platform.keys.unseal(change.tenant, request_owner(job_id), sealed))
     # An id names the one job that stands, so it passes on only from one that does not.
     inherited = None if job.status is Status.COMPLETED else job.request_id
     request["requestId"] = request_id or inherited
     if job.source:
         # Today's drift may not be the drift that was accepted then.
-        request["sync"]["acceptDrift"] = False
+        request["sync"] |= {"acceptDrift": False, "acceptChanges": []}
         return await order_sync(change, SyncOrder.parse(request, "request"))
     admission = await admit(change, JobRequest.parse(request | {"fresh": True}, "request"))
     if admission.created:

@@ -66,8 +66,9 @@ async def commit(
     held = [each.log_held_bytes for each in produced if each.log_held_bytes is not None]
     deletes = [each.deletes for each in produced if each.deletes]
     try:
-        if drift and prepared.on_drift == "fail":
-            raise Drifted(target.source, drift)
+        if prepared.on_drift == "fail" and {*drift}.difference(prepared.accepted):
+            # With those that only a plan can see, or accepting this list would fail the next plan.
+            raise Drifted(target.source, [*dict.fromkeys((*prepared.accepted, *drift))])
         mirrored = [work.output for work in prepared.work if work.mirror]
         await landing.owners.claim({*mirrored, *(entry.table for entry in (*objects, *deletes))})
         if mirrored:

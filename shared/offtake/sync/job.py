@@ -11,6 +11,7 @@ from offtake.engine.core import Core
 from offtake.engine.job import Receipt
 from offtake.engine.read import Block, BorrowSlots, Emit, no_slots
 from offtake.model.base import Model
+from offtake.model.drift import Drift
 from offtake.model.lake import Extent, SyncManifest, TableState
 from offtake.model.manifest import Reading
 from offtake.model.plan import Step
@@ -33,6 +34,7 @@ class SyncRequest(Model):
     source: DeclaredSource
     full: bool = False
     accept_drift: bool = False
+    accept_changes: tuple[Drift, ...] = Field((), exclude_if=not_)
     compare: bool = Field(False, exclude_if=not_)
     tables: tuple[str, ...] = Field((), exclude_if=not_)  # none is all
 
@@ -57,6 +59,7 @@ class Sync:
             sync_id=self._sync_id,
             full=request.full,
             accept_drift=request.accept_drift,
+            accept_changes=request.accept_changes,
             compare=request.compare,
             tables=request.tables,
         )

@@ -44,6 +44,7 @@ async def prepare(
     sync_id: str | None = None,
     full: bool = False,
     accept_drift: bool = False,
+    accept_changes: Sequence[Drift] = (),
     compare: bool = False,
     tables: Sequence[str] = (),
 ) -> Prepared:
@@ -166,10 +167,11 @@ async def prepare(
             hazards += (exposed_by_query(query, name) for query in new_queries)
     drift = [*dict.fromkeys(arrivals.drift + drift)]  # two models may read one table
     hazards += [*arrivals.hazards, *ledger.hazards]
-    if hazards and not accept_drift:
+    if not accept_drift and {each.drift for each in hazards}.difference(accept_changes):
         raise Unaccepted(source.name, [*dict.fromkeys(hazards)], drift)
-    if drift and on_drift == "fail":
-        raise Drifted(source.name, drift)
+    met = [*dict.fromkeys(each.drift for each in hazards), *drift]
+    if on_drift == "fail" and {*met}.difference(accept_changes):
+        raise Drifted(source.name, met)
     # Once a folder gets another table's rows, the first one's state no longer describes it.
     refilled = {each.output for each in work}
     carried = tuple(state for state in unread if state.output not in refilled)
@@ -177,6 +179,7 @@ async def prepare(
         target=target,
         work=tuple(in_one_snapshot(inventory, work) if source.land.is_mirror else work),
         on_drift=on_drift,
+        accepted=tuple(accept_changes),
         carried=carried,
         table_drift=tuple(dict.fromkeys(arrivals.drift)),
         modelled=listed((was_modelled - raw) | _tables_of(work, modelled=True), carried),

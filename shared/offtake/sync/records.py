@@ -1,8 +1,10 @@
 """What a sync's phases hand to each other. All of it is plain JSON."""
 
 from collections.abc import Mapping
+from operator import not_
 from typing import Any, Literal
 
+import pydantic
 from pydantic.dataclasses import dataclass
 
 from offtake.destinations.bronze import SyncTarget
@@ -123,6 +125,7 @@ class Prepared(Model):
     target: SyncTarget
     work: tuple[Work, ...]
     on_drift: OnDrift
+    accepted: tuple[Drift, ...] = pydantic.Field((), exclude_if=not_)  # despite `fail`
     # Of tables that are no longer listed, so that listing one again resumes it.
     carried: tuple[TableState, ...] = ()
     warnings: tuple[str, ...] = ()
