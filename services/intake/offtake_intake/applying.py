@@ -122,8 +122,11 @@ class Applying:
             destinations=destinations(source),
             applied_at=change.now,
             due_at=next_tick(source.schedule, change.now),
-            job_id=old.job_id if old else None,
         )
+        if old:
+            new.job_id, new.retired_job_id = old.job_id, old.retired_job_id
+        elif earlier := await change.session.jobs.syncs_of(source.name, 1):
+            new.retired_job_id = earlier[0].id
         if old and old.schedule == new.schedule:
             new.due_at = old.due_at  # so that a tick that is due just now is not lost
         if self._writes:

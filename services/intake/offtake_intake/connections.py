@@ -14,12 +14,16 @@ from offtake.connectors.access import Access
 from offtake.connectors.files.connection import S3Connection
 from offtake.connectors.rest.connection import RestConnection
 from offtake.model.connection import Connection, ConnectionTest, DatabaseConnection
-from offtake.model.errors import HostNotFound, InvalidInput, NotFound, Problem
+from offtake.model.errors import HostNotFound, InvalidInput, NotFound, Problem, Refused
 from offtake.pipeline.connections import announced_connections
 from offtake.pipeline.platform import Platform
 from offtake.web.documents import AgedSnapshot, ConnectionPage
 
 _LOOKUP_SECONDS = 2
+
+
+class Unworkable(Refused):
+    code = "unworkable"
 
 
 class ConnectionDesk:
@@ -28,9 +32,13 @@ class ConnectionDesk:
         self._stored = announced_connections(platform)
         self._access = access
 
-    async def create(self, tenant: str, document: object) -> Connection:
-        connection = self._engine.connectors.parse(_keys(document))
-        await self.vet(tenant, connection)
+    def parse(self, document: object) -> Connection:
+        return self._engine.connectors.parse(_keys(document))
+
+    async def create(self, tenant: str, document: object, *, test: bool = False) -> Connection:
+        """With `test`, raises Unworkable in place of storing one that fails its test."""
+        connection = self.parse(document)
+        await (self._prove if test else self.vet)(tenant, connection)
         return await self._stored.create(tenant, connection)
 
     async def get(self, tenant: str, name: str) -> Connection:
@@ -46,8 +54,11 @@ class ConnectionDesk:
         last = names[limit - 1] if len(names) > limit else None
         return ConnectionPage(connections=tuple(found), next_cursor=last)
 
-    async def update(self, tenant: str, name: str, changes: object) -> Connection:
-        vet = partial(self.vet, tenant)
+    async def update(
+        self, tenant: str, name: str, changes: object, *, test: bool = False
+    ) -> Connection:
+        """The test comes after the refusal to send a stored secret elsewhere."""
+        vet = partial(self._prove if test else self.vet, tenant)
         return await self._stored.update(tenant, name, _keys(changes), vet=vet)
 
     async def delete(self, tenant: str, name: str) -> None:
@@ -74,6 +85,13 @@ class ConnectionDesk:
             # A host that is not found may just not exist yet.
             with anyio.move_on_after(_LOOKUP_SECONDS), suppress(HostNotFound):
                 await access.resolve(host, 0)
+
+    async def _prove(self, tenant: str, connection: Connection) -> None:
+        await self.vet(tenant, connection)
+        if error := (await self._stored.probe(tenant, connection)).error:
+            raise Unworkable(
+                f"The test failed, so nothing was saved. {error.message}", fix=error.fix
+            )
 
 
 def masked(connection: Connection) -> dict[str, Any]:

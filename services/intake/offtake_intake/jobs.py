@@ -1,6 +1,7 @@
 """Submitting, following and cancelling jobs."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from datetime import UTC, datetime
 
 import anyio
@@ -9,22 +10,28 @@ from offtake.catalog.callbacks import Callback
 from offtake.catalog.events import BriefEvent
 from offtake.catalog.records import JobRecord, Task
 from offtake.destinations.service import StoredResult
+from offtake.engine.deadline import Deadline
+from offtake.engine.read import Block
 from offtake.model.callback import CallbackView
 from offtake.model.drift import Drift
-from offtake.model.errors import Conflict, Corrupt, NotFound
+from offtake.model.errors import Conflict, Corrupt, NotFound, UnknownKey
 from offtake.model.event import Ending, ResultDownloaded
 from offtake.model.job import JobRequest
+from offtake.model.limits import MIB
 from offtake.model.manifest import Manifest
 from offtake.model.report import Report
 from offtake.model.status import JobView, ResultRef, Status, TaskView
+from offtake.model.sync_order import SyncOrder
 from offtake.pipeline import lifecycle
 from offtake.pipeline.admission import admit, needs_of
 from offtake.pipeline.change import changing, changing_job, no_such_job
 from offtake.pipeline.kinds import kind_of
 from offtake.pipeline.messages import JobPointer
 from offtake.pipeline.platform import Platform
-from offtake.pipeline.retry import retry
+from offtake.pipeline.retry import kept_request, retry
 from offtake.web.documents import JobDetail
+
+_PREVIEW_ROW_BYTES = 16 * MIB
 
 
 class JobDesk:
@@ -38,6 +45,20 @@ class JobDesk:
 
     async def validate(self, tenant: str, request: object) -> Report:
         return await self._platform.engine.validate(tenant, JobRequest.parse(request, "job"))
+
+    async def preview(self, tenant: str, request: object, rows: int) -> list[bytes]:
+        """The first lines of NDJSON that a job of one table would write. No job is made."""
+        engine = self._platform.engine
+        (step,) = (await engine.plan(tenant, JobRequest.parse(request, "job"))).steps
+        most = min(engine.limits.max_row_bytes, _PREVIEW_ROW_BYTES)
+        limits, data = engine.limits.model_copy(update={"max_row_bytes": most}), bytearray()
+
+        async def keep(block: Block) -> None:
+            data.extend(block.data)
+
+        with Deadline(limits.deadline_seconds).enforced():
+            await engine.read(tenant, step.model_copy(update={"limit": rows}), keep, limits=limits)
+        return bytes(data).split(b"\n")[:-1]
 
     async def submit(self, tenant: str, request: object) -> tuple[JobView, bool]:
         """The job, and whether it is new."""
@@ -90,10 +111,11 @@ class JobDesk:
         before: str | None = None,
         status: Status | None = None,
         request_id: str | None = None,
+        find: str | None = None,
     ) -> list[JobView]:
         """Newest first, without their tasks."""
         async with (await self._platform.catalogs.of(tenant)).read() as session:
-            found = await session.jobs.page(limit, before, status, request_id)
+            found = await session.jobs.page(limit, before, status, request_id, find)
         return [job_view(job, []) for job in found]
 
     async def events(
@@ -107,6 +129,18 @@ class JobDesk:
         """Each job's `job.accepted`, which says what it reads."""
         async with (await self._platform.catalogs.of(tenant)).read() as session:
             return await session.events.first_of(job_ids)
+
+    async def request(self, tenant: str, job_id: str) -> JobRequest | SyncOrder | None:
+        """What the job was asked, if that was kept and can still be unsealed."""
+        async with (await self._platform.catalogs.of(tenant)).read() as session:
+            with suppress(Corrupt, UnknownKey):
+                if kept := await kept_request(session, self._platform.keys, tenant, job_id):
+                    return (SyncOrder if "sync" in kept else JobRequest).parse(kept, "request")
+        return None
+
+    def public_keys(self, tenant: str) -> bytes:
+        """PEM, of the keys that check the tenant's manifests."""
+        return self._platform.keys.public(tenant).pem()
 
     async def cancel(self, tenant: str, job_id: str) -> JobView:
         async with changing_job(self._platform, tenant, job_id) as (change, job):

@@ -1,10 +1,13 @@
 """A tenant's declared sources: applying and retiring them, their syncs and their cursors."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any, Literal
 
 from offtake.catalog.catalog import CatalogSession
+from offtake.catalog.freshness import TableSuccess
 from offtake.catalog.records import JobRecord
 from offtake.catalog.sources import AppliedSource
 from offtake.connectors.access import Access
@@ -24,6 +27,7 @@ from offtake.pipeline.syncs import no_such_source, order_sync, refuse_during, ru
 from offtake.sources.bindings import checked, offered_source
 from offtake.sources.model import DeclaredSource, Land
 from offtake.sync import state
+from offtake.sync.checks import Check, checks
 from offtake.sync.plan import prepare
 from offtake.web.source_documents import (
     Application,
@@ -75,14 +79,15 @@ class SourceDesk:
             names = [name for name in await session.sources.names() if name > (after or "")]
             for name in names[:limit]:
                 if applied := await session.sources.get(name):
-                    found.append(_view(applied, await session.jobs.syncs_of(name, 1)))
+                    last_sync = await session.jobs.syncs_of(name, 1, applied.retired_job_id)
+                    found.append(_view(applied, last_sync))
         last = names[limit - 1] if len(names) > limit else None
         return SourcePage(sources=tuple(found), next_cursor=last)
 
     async def get(self, tenant: str, name: str) -> SourceDetail:
         async with (await self._platform.catalogs.of(tenant)).read() as session:
             applied = await _found(session, name)
-            jobs = await session.jobs.syncs_of(name, RECENT_SYNCS)
+            jobs = await session.jobs.syncs_of(name, RECENT_SYNCS, applied.retired_job_id)
         syncs = tuple(job_view(job, []) for job in jobs)
         return SourceDetail(
             **dict(_view(applied, jobs)),
@@ -90,6 +95,18 @@ class SourceDesk:
             syncs=syncs,
             drift=next((each.drift for each in syncs if each.drift), ()),
         )
+
+    async def freshness(self, tenant: str, name: str) -> list[TableSuccess]:
+        async with (await self._platform.catalogs.of(tenant)).read() as session:
+            return await session.freshness.of_source(name)
+
+    def checks(self, tenant: str, source: DeclaredSource, password: str) -> AsyncIterator[Check]:
+        """Those of `source test`, for a source that is not applied.
+
+        `password` stands for its secrets. A stored one may go only to the hosts it is bound to.
+        """
+        platform = replace(self._platform, secrets=lambda tenant: lambda name: password)
+        return checks(tenant, source, partial(engine_for, platform, tenant, source))
 
     async def sync(self, tenant: str, name: str, **options: Any) -> JobView:
         """`options` are those of SyncOptions."""

@@ -38,6 +38,11 @@ class Freshness:
     async def forget(self, source: str) -> None:
         await self._sql.execute(_OF_SOURCE, {"source": source})
 
+    async def of_source(self, source: str) -> list[TableSuccess]:
+        query = select(freshness).where(freshness.c.source == source)
+        rows = await self._sql.execute(query.order_by(freshness.c.table_name))
+        return [TableSuccess(**row._mapping) for row in rows]
+
     async def all(self) -> list[TableSuccess]:
         query = select(freshness).order_by(freshness.c.source, freshness.c.table_name)
         return [TableSuccess(**row._mapping) for row in await self._sql.execute(query)]

@@ -87,9 +87,14 @@ class JobRecords:
         return JobRecord(**row._mapping) if row else None
 
     async def page(
-        self, limit: int, before: str | None, status: Status | None, request_id: str | None = None
+        self,
+        limit: int,
+        before: str | None,
+        status: Status | None,
+        request_id: str | None = None,
+        find: str | None = None,
     ) -> list[JobRecord]:
-        """Newest first."""
+        """Newest first. `find` is a request id, a source's name, or the end of a job's id."""
         query = select(jobs).order_by(jobs.c.id.desc()).limit(limit)
         if before is not None:
             query = query.where(jobs.c.id < before)
@@ -97,11 +102,16 @@ class JobRecords:
             query = query.where(jobs.c.status == status)
         if request_id is not None:
             query = query.where(jobs.c.request_id == request_id)
+        if find is not None:
+            named = (jobs.c.request_id == find) | (jobs.c.source == find)
+            query = query.where(named | jobs.c.id.endswith(find, autoescape=True))
         return [JobRecord(**row._mapping) for row in await self._sql.execute(query)]
 
-    async def syncs_of(self, source: str, limit: int) -> list[JobRecord]:
+    async def syncs_of(self, source: str, limit: int, after: str | None = None) -> list[JobRecord]:
         """Newest first."""
         query = select(jobs).where(jobs.c.source == source).order_by(jobs.c.id.desc()).limit(limit)
+        if after is not None:
+            query = query.where(jobs.c.id > after)
         return [JobRecord(**row._mapping) for row in await self._sql.execute(query)]
 
     async def due(self, now: float) -> list[str]:

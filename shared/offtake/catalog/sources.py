@@ -26,6 +26,7 @@ class AppliedSource:
     applied_at: float
     due_at: float | None  # its next tick
     job_id: str | None = None  # its latest sync
+    retired_job_id: str | None = None  # the last sync of a retired source that had its name
 
 
 def source_owner(name: str) -> str:

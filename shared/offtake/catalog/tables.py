@@ -76,6 +76,7 @@ sources = Table(
     required("applied_at", Double),
     Column("due_at", Double),
     Column("job_id", Text),
+    Column("retired_job_id", Text),
     Index("sources_by_due", "due_at"),
 )
 

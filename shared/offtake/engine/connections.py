@@ -103,14 +103,18 @@ class Connections:
             raise not_found(name, await self._store.names(tenant))
 
     async def test(self, tenant: str, name: str) -> ConnectionTest:
-        connection = await self.get(tenant, name)
+        return await self.probe(tenant, await self.get(tenant, name))
+
+    async def probe(self, tenant: str, connection: Connection) -> ConnectionTest:
+        """The test of a connection that need not be stored."""
+        await self._check_tenant(tenant)
         started = time.perf_counter()
         try:
             with anyio.move_on_after(CONNECT_SECONDS) as scope:
                 await self._connectors.open(tenant, connection).ping()
             if scope.cancelled_caught:
                 raise SourceUnreachable(
-                    f"{name} did not answer within {CONNECT_SECONDS} seconds.",
+                    f"{connection.config_name} did not answer within {CONNECT_SECONDS} seconds.",
                     fix="Check the host, the port and any firewall between.",
                 )
         except OfftakeError as error:

@@ -13,6 +13,10 @@ SECRET_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,199}")
 FOLDER_SETTING = "OFFTAKE_SECRETS_DIR"
 
 
+def variable_of(secret: str) -> str:
+    return "OFFTAKE_SECRET_" + re.sub(r"[.-]", "_", secret).upper()
+
+
 @dataclass(frozen=True, repr=False)
 class SecretFinder:
     """A `Secrets`. A multi-tenant host gives no variables, and the tenant's own folder."""
@@ -28,7 +32,7 @@ class SecretFinder:
     def __call__(self, name: str) -> str:
         if not SECRET_NAME.fullmatch(name):
             raise NotFound("A secretRef is not a secret's name.", fix="Use A-Z a-z 0-9 . _ -.")
-        variable = "OFFTAKE_SECRET_" + re.sub(r"[.-]", "_", name).upper()
+        variable = variable_of(name)
         if self.variables and (value := self.variables.get(variable)):
             return value
         cause = "was not found"

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any
 
@@ -12,7 +13,7 @@ from starlette.types import Receive, Scope, Send
 from offtake.destinations.service import StoredResult
 from offtake.model.encoding import MEDIA_TYPES
 from offtake.model.errors import NotFound
-from offtake.model.manifest import Blob, checksums
+from offtake.model.manifest import Blob, Manifest, checksums
 from offtake.model.paths import CHECKSUMS, DOCUMENT, MANIFEST, SIGNATURE
 from offtake.pipeline.runtime import until
 from offtake.web.api import Tenant
@@ -22,6 +23,8 @@ from offtake_intake.routes.jobs import JobId
 from offtake_intake.routes.ranges import span_asked
 
 JSON, TEXT = "application/json", "text/plain"
+# The files beside a result's objects, with their media types.
+PROOFS = {CHECKSUMS: TEXT, MANIFEST: JSON, SIGNATURE: "application/octet-stream"}
 
 
 def router(jobs: JobDesk) -> APIRouter:
@@ -48,12 +51,8 @@ def router(jobs: JobDesk) -> APIRouter:
 
 async def object_reply(jobs: JobDesk, tenant: str, job_id: str, path: str) -> Response:
     result, manifest = await jobs.result(tenant, job_id)
-    if path == MANIFEST:
-        return _whole(manifest.render(), JSON)
-    if path == SIGNATURE:
-        return _whole(result.signature(manifest), "application/octet-stream")
-    if path == CHECKSUMS:
-        return _whole(checksums(manifest.objects), TEXT)
+    if path in PROOFS:
+        return _whole(proof(result, manifest, path), PROOFS[path])
     if path == DOCUMENT and manifest.direct:
         await jobs.note_download(tenant, job_id, path)
         return Download(result, manifest.direct, JSON)
@@ -62,6 +61,12 @@ async def object_reply(jobs: JobDesk, tenant: str, job_id: str, path: str) -> Re
             await jobs.note_download(tenant, job_id, path)
             return Download(result, entry, MEDIA_TYPES[entry.encoding.ending])
     raise NotFound("The result has no such object.", fix="Use a `path` from its manifest.")
+
+
+def proof(result: StoredResult, manifest: Manifest, path: str) -> bytes:
+    if path == CHECKSUMS:
+        return checksums(manifest.objects)
+    return manifest.render() if path == MANIFEST else result.signature(manifest)
 
 
 class Download(Response):
@@ -81,10 +86,6 @@ class Download(Response):
         self._blob = blob
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def gone() -> None:
-            while (await receive())["type"] != "http.disconnect":
-                pass
-
         result, blob, size = self._result, self._blob, self._blob.size_bytes
         span = span_asked(Headers(scope=scope), size, self.headers["ETag"])
         if span is not None:
@@ -97,20 +98,24 @@ class Download(Response):
             self.headers["Content-Length"] = str(len(span))
             self.headers["Content-Range"] = f"bytes {span.start}-{span.stop - 1}/{size}"
         body = result.read_span(blob, span) if span and len(span) < size else result.read(blob)
-        async with until(gone), aclosing(body) as pieces:
-            # Read before answering, so that most damage still gets a proper error.
-            piece: bytes | None = await anext(pieces)
-            await send(
-                {
-                    "type": "http.response.start",
-                    "status": self.status_code,
-                    "headers": self.raw_headers,
-                }
-            )
-            while piece is not None:
-                await send({"type": "http.response.body", "body": piece, "more_body": True})
-                piece = await anext(pieces, None)
-            await send({"type": "http.response.body", "body": b""})
+        await stream(self, body, receive, send)
+
+
+async def stream(head: Response, body: AsyncGenerator[bytes], receive: Receive, send: Send) -> None:
+    async def gone() -> None:
+        while (await receive())["type"] != "http.disconnect":
+            pass
+
+    async with until(gone), aclosing(body) as pieces:
+        # Read before answering, so that most damage still gets a proper error.
+        piece: bytes | None = await anext(pieces)
+        await send(
+            {"type": "http.response.start", "status": head.status_code, "headers": head.raw_headers}
+        )
+        while piece is not None:
+            await send({"type": "http.response.body", "body": piece, "more_body": True})
+            piece = await anext(pieces, None)
+        await send({"type": "http.response.body", "body": b""})
 
 
 def _whole(data: bytes, media_type: str) -> Response:
