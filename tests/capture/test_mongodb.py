@@ -14,6 +14,7 @@ from pymongo import WriteConcern
 from offtake.connectors.mongodb import stream
 from offtake.documents import json
 from offtake.engine.capture import GAP, OTHER_SERVER
+from tests.capture import test_mirrors
 from tests.capture.cases import Cases
 from tests.capture.subject import Subject, Writer
 from tests.cli.commandline import offtake
@@ -113,7 +114,8 @@ def refusal(subject):
 
 
 class TestMongo(Cases):
-    pass
+    def test_a_mirror_equals_each_snapshot_under_four_writers(self, subject):
+        test_mirrors.test_a_mirror_equals_each_snapshot_under_four_writers(subject)
 
 
 IDS = [

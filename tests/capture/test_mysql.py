@@ -8,6 +8,7 @@ import pytest
 
 from offtake.documents import json
 from offtake.engine.capture import GAP, OTHER_SERVER, TRUNCATED
+from tests.capture import test_mirrors
 from tests.capture.cases import Cases
 from tests.capture.mysql import MysqlSubject
 from tests.capture.mysql_keys import key_types
@@ -48,7 +49,8 @@ def refusal(subject):
 
 
 class TestMysql(Cases):
-    pass
+    def test_a_mirror_equals_each_snapshot_under_four_writers(self, subject):
+        test_mirrors.test_a_mirror_equals_each_snapshot_under_four_writers(subject)
 
 
 def test_keys_of_every_type_are_found_and_spelled_as_a_read_spells_them(subject):

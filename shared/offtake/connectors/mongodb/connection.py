@@ -129,7 +129,7 @@ class MongoConnection(DatabaseConnection):
             ),
             Prerequisite(
                 step="read_role",
-                description="In mongosh, let the login read and follow the database.",
+                description="Run the next line in mongosh, to let the login read and follow.",
                 sql=(f"{home}.grantRolesToUser({user}, {json.dumps(roles)});",),
             ),
         ]

@@ -67,6 +67,7 @@ class BinlogReader:
             if check.problem:
                 raise check.problem
         before = await horizon(session)
+        await session.reset(keep_snapshot=False)  # in case asking took one
         names = await lock_definitions(session, steps)
         catalog = BinlogTables(session)
         await catalog.load(names)
