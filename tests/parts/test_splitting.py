@@ -8,6 +8,7 @@ from contextlib import closing
 import bson
 import pyarrow.parquet as pq
 import pytest
+from structlog.testing import capture_logs
 
 import offtake
 from offtake.model.errors import InvalidInput, InvalidJob, ReadFailed, ReadInterrupted
@@ -15,6 +16,9 @@ from offtake.model.limits import Limits
 from offtake.testing import MemorySink
 from tests.cli import commandline
 from tests.pipeline.harness import TENANT, job, open_pipeline, sqlite_connection
+from tests.servers.database import Database
+from tests.servers.pgbouncer import PgBouncer
+from tests.service_sync.harness import open_service
 
 # Nine in ten rows have one tenant, names differ in case, and ids leave a huge gap.
 SKEWED = [
@@ -264,3 +268,24 @@ async def test_the_service_gives_each_table_its_snapshot_and_shows_no_bound(tmp_
     kept = [path.read_bytes() for path in (tmp_path / "home").rglob("*") if path.is_file()]
     assert kept
     assert not any(b"626967" in data or b"definition" in data for data in kept)
+
+
+async def test_parts_from_their_own_moments_are_downloaded_and_audited(tmp_path):
+    with capture_logs():  # or the service's lines would go to the command's stdout
+        async with open_service(tmp_path) as service, service.pipeline.roles():
+            request = job(["t"], parts=2, consistency="part", format="parquet")
+            view = await service.pipeline.run(request)
+            await service.pipeline.story(view.job_id)
+            assert "db.t, part 1" in (await service.offtake("jobs", "show", view.job_id)).stdout
+            await service.offtake("jobs", "download", view.job_id, "--out", tmp_path / "out")
+            assert (await service.json("audit"))["findings"] == []
+    assert held(await offtake.verify(tmp_path / "out")) == {"part"}
+    assert pq.read_table(tmp_path / "out/db/t")["id"].to_pylist() == [1, 2]
+
+
+def test_a_pool_of_one_is_enough(postgres_db, tmp_path):
+    make_skewed((postgres_db.connection(), postgres_db.sql))
+    with PgBouncer(postgres_db.server, pool_size=1) as pooler:
+        url = Database(pooler, postgres_db.name).url
+        manifest = offtake.run(url, tables="t", out=tmp_path, parts=4)
+    assert (sizes(manifest), held(manifest)) == ([250] * 4, {"job"})

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict, deque
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
+from contextvars import copy_context
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol, TypeVar
@@ -159,11 +160,13 @@ class _Reads:
 
         joining = set[anyio.CancelScope]()
         self._open = []
+        # A helper is a visit of its own, and must not inherit that of the lane which invites it.
+        outside = copy_context()
 
         def invite() -> None:
             if self._open and ((token := self._open[0].token) or not self._shared):
                 joining.add(scope := anyio.CancelScope())
-                group.start_soon(hold_slot, partial(help_out, scope, token))
+                outside.run(group.start_soon, hold_slot, partial(help_out, scope, token))
 
         async def work_on(lane: Lane, helpers: int = 0) -> None:
             self._open.append(lane)
