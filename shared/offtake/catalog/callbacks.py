@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from sqlalchemy import delete, func, select, update
 
 from offtake.catalog.database import insert_new
-from offtake.catalog.sql import Sql
+from offtake.catalog.sql import CatalogSql
 from offtake.catalog.tables import callback_secret, callbacks
 from offtake.keys import Sealed
 
@@ -35,7 +35,7 @@ def callback_owner(callback_id: str) -> str:
 
 
 class Callbacks:
-    def __init__(self, sql: Sql) -> None:
+    def __init__(self, sql: CatalogSql) -> None:
         self._sql = sql
 
     async def add(self, callback: Callback) -> None:

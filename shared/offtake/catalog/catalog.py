@@ -17,7 +17,7 @@ from offtake.catalog.requests import KeptRequests
 from offtake.catalog.retention import Retention
 from offtake.catalog.sign_outs import SignOuts
 from offtake.catalog.sources import SourceRecords
-from offtake.catalog.sql import Sql
+from offtake.catalog.sql import CatalogSql
 from offtake.catalog.tables import owner
 from offtake.catalog.tasks import Tasks
 from offtake.catalog.uploads import Uploads
@@ -25,7 +25,7 @@ from offtake.model.errors import Conflict, TenantRefused
 
 
 class CatalogSession:
-    def __init__(self, sql: Sql) -> None:
+    def __init__(self, sql: CatalogSql) -> None:
         self.sql = sql
         self.jobs = JobRecords(sql)
         self.events = Events(sql)

@@ -13,7 +13,7 @@ from sqlalchemy.exc import DBAPIError
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from offtake.catalog.postgres import MAX_CONNECTIONS, PostgresCatalogServer
-from offtake.catalog.sql import Sql
+from offtake.catalog.sql import CatalogSql
 from offtake.catalog.sqlite import SqliteCatalogFile
 from offtake.engine.waits import awaiting
 from offtake.model.errors import Unavailable
@@ -41,13 +41,13 @@ class Database:
             await self._place.close()
 
     @asynccontextmanager
-    async def read(self) -> AsyncIterator[Sql]:
+    async def read(self) -> AsyncIterator[CatalogSql]:
         with _visiting():
             async with self._place.read() as sql:
                 yield sql
 
     @asynccontextmanager
-    async def write(self) -> AsyncIterator[Sql]:
+    async def write(self) -> AsyncIterator[CatalogSql]:
         with _visiting():
             async with self._place.write() as sql:
                 yield sql
@@ -62,14 +62,14 @@ class Database:
                 yield connection
 
 
-async def lock(sql: Sql, name: str) -> None:
+async def lock(sql: CatalogSql, name: str) -> None:
     """Hold a named lock until the transaction ends. SQLite's one writer already holds them all."""
     if sql.dialect.name == "postgresql" and name not in sql.locks:
         await sql.execute(_LOCK, {"number": _number(name)})
     sql.locks.add(name)
 
 
-async def lock_free(sql: Sql, names: Collection[str]) -> None:
+async def lock_free(sql: CatalogSql, names: Collection[str]) -> None:
     """Take those of the named locks that no other transaction holds. `sql.locks` says which."""
     if sql.dialect.name == "postgresql" and names:
         taken = await sql.scalars(_LOCK_FREE, {"numbers": [*map(_number, names)]})
@@ -81,12 +81,12 @@ def _number(name: str) -> int:
     return int.from_bytes(hashlib.sha256(name.encode()).digest()[:8], signed=True)
 
 
-async def insert_new(sql: Sql, table: Table, **values: Any) -> bool:
+async def insert_new(sql: CatalogSql, table: Table, **values: Any) -> bool:
     """False if the primary key is taken."""
     return (await sql.execute(insert_unless_taken(sql, table), values)).rowcount == 1
 
 
-def insert_unless_taken(sql: Sql, table: Table) -> Insert:
+def insert_unless_taken(sql: CatalogSql, table: Table) -> Insert:
     return _insert_unless_taken(sql.dialect.name, table)
 
 

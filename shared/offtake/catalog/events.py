@@ -7,7 +7,7 @@ from typing import Any
 
 from sqlalchemy import insert, select
 
-from offtake.catalog.sql import Sql
+from offtake.catalog.sql import CatalogSql
 from offtake.catalog.tables import events
 from offtake.model.event import Payload
 
@@ -38,7 +38,7 @@ class BriefEvent:
 
 
 class Events:
-    def __init__(self, sql: Sql) -> None:
+    def __init__(self, sql: CatalogSql) -> None:
         self._sql = sql
 
     async def add(self, new: Sequence[BriefEvent]) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import bindparam, delete, insert, select, update
 
-from offtake.catalog.sql import Sql
+from offtake.catalog.sql import CatalogSql
 from offtake.catalog.tables import freshness, sources
 
 _OF_SOURCE = delete(freshness).where(freshness.c.source == bindparam("source"))
@@ -23,7 +23,7 @@ class TableSuccess:
 
 
 class Freshness:
-    def __init__(self, sql: Sql) -> None:
+    def __init__(self, sql: CatalogSql) -> None:
         self._sql = sql
 
     async def record(self, tables: Sequence[TableSuccess]) -> None:

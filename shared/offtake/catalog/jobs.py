@@ -2,10 +2,10 @@
 
 from collections.abc import Collection, Mapping
 
-from sqlalchemy import ColumnElement, bindparam, delete, insert, select, update
+from sqlalchemy import bindparam, delete, insert, select, update
 
 from offtake.catalog.records import JobRecord
-from offtake.catalog.sql import Sql
+from offtake.catalog.sql import CatalogSql
 from offtake.catalog.tables import connections, instructions, jobs, pins
 from offtake.keys import Sealed
 from offtake.model.status import Status
@@ -14,7 +14,7 @@ BATCH = 200
 
 _STANDING = (jobs.c.status != Status.FAILED) & (jobs.c.status != Status.CANCELLED)
 
-# What every job runs is built once: building a statement costs about as much as running it.
+# What every job or sweep runs is built once: that costs several times as much as running it.
 _ADD = insert(jobs)
 _SAVE = update(jobs).where(jobs.c.id == bindparam("job"))
 _GET = select(jobs).where(jobs.c.id == bindparam("job"))
@@ -42,13 +42,18 @@ _REVISIONS = (
     .with_for_update(read=True)
 )
 _PIN = insert(pins)
+_IDS = select(jobs.c.id).limit(BATCH)
+_DUE = _IDS.where(jobs.c.due_at <= bindparam("moment"))
+_IDLE = _IDS.where(jobs.c.progress_at <= bindparam("moment"))
+# Not `source IS NULL`, for which SQLite would walk that index over every job.
+_KEPT = _IDS.where(jobs.c.kept_since <= bindparam("moment"), jobs.c.mode != "sync")
 _INSTRUCT = insert(instructions)
 _INSTRUCTION = select(instructions).where(instructions.c.id == bindparam("owner"))
 _RELEASE = [delete(each).where(each.c.job_id == bindparam("job")) for each in (pins, instructions)]
 
 
 class JobRecords:
-    def __init__(self, sql: Sql) -> None:
+    def __init__(self, sql: CatalogSql) -> None:
         self._sql = sql
         # Locked and read for a batch. Each is given out once, unless it may have changed.
         self._ahead: dict[str, JobRecord] = {}
@@ -115,15 +120,14 @@ class JobRecords:
         return [JobRecord(**row._mapping) for row in await self._sql.execute(query)]
 
     async def due(self, now: float) -> list[str]:
-        return await self._ids(jobs.c.due_at <= now)
+        return await self._sql.scalars(_DUE, {"moment": now})
 
     async def idle_since(self, moment: float) -> list[str]:
-        return await self._ids(jobs.c.progress_at <= moment)
+        return await self._sql.scalars(_IDLE, {"moment": moment})
 
     async def kept_since(self, moment: float) -> list[str]:
         """Never a sync, whose rows are the lake's."""
-        # Not `source IS NULL`, for which SQLite would walk that index over every job.
-        return await self._ids((jobs.c.kept_since <= moment) & (jobs.c.mode != "sync"))
+        return await self._sql.scalars(_KEPT, {"moment": moment})
 
     async def wake_all(self, now: float) -> None:
         await self._sql.execute(update(jobs).where(jobs.c.due_at > now).values(due_at=now))
@@ -154,6 +158,3 @@ class JobRecords:
         """Drop what only an unfinished job needs."""
         for statement in _RELEASE:
             self._sql.later(statement, {"job": job_id})
-
-    async def _ids(self, condition: ColumnElement[bool]) -> list[str]:
-        return list(await self._sql.scalars(select(jobs.c.id).where(condition).limit(BATCH)))

@@ -11,7 +11,7 @@ from sqlalchemy import select, update
 from offtake.catalog.catalog import Catalogs
 from offtake.catalog.database import Database, insert_new, lock
 from offtake.catalog.rotation import SEALED, TENANT_URLS, SealedTable
-from offtake.catalog.sql import Sql
+from offtake.catalog.sql import CatalogSql
 from offtake.catalog.tables import key_checks
 from offtake.catalog.tenants import Tenants
 from offtake.keys import Keyring, Sealed
@@ -69,7 +69,7 @@ async def _keeper(catalogs: Catalogs) -> tuple[Database, Iterable[SealedTable]]:
 
 
 async def _open_samples(
-    sql: Sql,
+    sql: CatalogSql,
     sealed: SealedTable,
     keys: Keyring,
     tenant: str | None,

@@ -10,7 +10,7 @@ from sqlalchemy import bindparam, delete, insert, select
 from offtake.bus.port import Outgoing, Topic
 from offtake.catalog.database import Database, insert_new
 from offtake.catalog.jobs import BATCH
-from offtake.catalog.sql import Sql
+from offtake.catalog.sql import CatalogSql
 from offtake.catalog.tables import inbox, outbox
 from offtake.model.errors import Unavailable
 
@@ -23,7 +23,7 @@ _SENT = delete(outbox).where(outbox.c.id.in_(bindparam("ids")))
 
 
 class Mailbox:
-    def __init__(self, sql: Sql) -> None:
+    def __init__(self, sql: CatalogSql) -> None:
         self._sql = sql
 
     async def first_delivery(self, delivery: str, at: float) -> bool:

@@ -12,7 +12,7 @@ from sqlalchemy import NullPool
 from sqlalchemy.dialects.postgresql.asyncpg import PGDialect_asyncpg
 from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
 
-from offtake.catalog.sql import Sql
+from offtake.catalog.sql import CatalogSql
 from offtake.connectors import addresses
 from offtake.connectors.access import system_resolver
 from offtake.model.errors import InvalidInput
@@ -28,7 +28,7 @@ _IDLE_TRANSACTION_SECONDS = 10
 _PREPARED_STATEMENTS = 400
 
 
-class PostgresSql(Sql):
+class PostgresSql(CatalogSql):
     dialect = PGDialect_asyncpg(paramstyle="numeric_dollar")  # type: ignore[no-untyped-call]
 
     def __init__(self, login: Login) -> None:
@@ -66,12 +66,12 @@ class PostgresCatalogServer:
             self._idle.pop().terminate()
 
     @asynccontextmanager
-    async def read(self) -> AsyncIterator[Sql]:
+    async def read(self) -> AsyncIterator[CatalogSql]:
         async with self._login() as login:
             yield PostgresSql(login)
 
     @asynccontextmanager
-    async def write(self) -> AsyncIterator[Sql]:
+    async def write(self) -> AsyncIterator[CatalogSql]:
         async with self._login() as login:
             await login.execute("BEGIN ISOLATION LEVEL READ COMMITTED")
             yield (sql := PostgresSql(login))

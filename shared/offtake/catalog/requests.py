@@ -2,7 +2,7 @@
 
 from sqlalchemy import insert, select
 
-from offtake.catalog.sql import Sql
+from offtake.catalog.sql import CatalogSql
 from offtake.catalog.tables import requests
 from offtake.keys import Sealed
 
@@ -14,7 +14,7 @@ def request_owner(job_id: str) -> str:
 
 
 class KeptRequests:
-    def __init__(self, sql: Sql) -> None:
+    def __init__(self, sql: CatalogSql) -> None:
         self._sql = sql
 
     def add(self, job_id: str, sealed: Sealed) -> None:

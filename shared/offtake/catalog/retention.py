@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, bindparam, delete, exists, select, update
 
 from offtake.catalog.database import insert_new
 from offtake.catalog.jobs import BATCH
-from offtake.catalog.sql import Sql
+from offtake.catalog.sql import CatalogSql
 from offtake.catalog.tables import events, inbox, jobs, requests, sources, tasks, uploads
 from offtake.model.status import Status
 
@@ -17,7 +17,7 @@ _REMEMBERED = select(inbox.c.delivery).where(inbox.c.delivery == bindparam("mark
 
 
 class Retention:
-    def __init__(self, sql: Sql) -> None:
+    def __init__(self, sql: CatalogSql) -> None:
         self._sql = sql
 
     async def prunable(self, ended_before: float) -> list[str]:

@@ -5,12 +5,12 @@ import time
 from sqlalchemy import delete, select
 
 from offtake.catalog.database import insert_new
-from offtake.catalog.sql import Sql
+from offtake.catalog.sql import CatalogSql
 from offtake.catalog.tables import sign_outs
 
 
 class SignOuts:
-    def __init__(self, sql: Sql) -> None:
+    def __init__(self, sql: CatalogSql) -> None:
         self._sql = sql
 
     async def add(self, session_id: str, keep_until: float) -> None:

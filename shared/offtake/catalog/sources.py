@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import delete, insert, select, update
 
 from offtake.catalog.jobs import BATCH
-from offtake.catalog.sql import Sql
+from offtake.catalog.sql import CatalogSql
 from offtake.catalog.tables import bindings, sources
 
 
@@ -34,7 +34,7 @@ def source_owner(name: str) -> str:
 
 
 class SourceRecords:
-    def __init__(self, sql: Sql) -> None:
+    def __init__(self, sql: CatalogSql) -> None:
         self._sql = sql
 
     async def get(self, name: str, *, lock: bool = False) -> AppliedSource | None:

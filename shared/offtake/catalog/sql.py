@@ -92,7 +92,7 @@ class _Write(NamedTuple):
     arguments: list[Any]
 
 
-class Sql(ABC):
+class CatalogSql(ABC):
     """One connection, for the length of one read or one transaction."""
 
     dialect: ClassVar[Dialect]

@@ -17,7 +17,7 @@ from sqlalchemy import NullPool, event, make_url
 from sqlalchemy.dialects import sqlite
 from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
 
-from offtake.catalog.sql import Sql
+from offtake.catalog.sql import CatalogSql
 
 T = TypeVar("T")
 
@@ -25,7 +25,7 @@ _TIMEOUT_SECONDS = 30
 _WAL_ATTEMPTS = 10
 
 
-class SqliteSql(Sql):
+class SqliteSql(CatalogSql):
     dialect = sqlite.dialect(paramstyle="qmark")
 
     def __init__(self, connection: sqlite3.Connection) -> None:
@@ -63,11 +63,11 @@ class SqliteCatalogFile:
         self._thread.shutdown(wait=False)
 
     @asynccontextmanager
-    async def read(self) -> AsyncIterator[Sql]:
+    async def read(self) -> AsyncIterator[CatalogSql]:
         yield SqliteSql(await self._connection("reader"))
 
     @asynccontextmanager
-    async def write(self) -> AsyncIterator[Sql]:
+    async def write(self) -> AsyncIterator[CatalogSql]:
         async with self._writer:
             connection = await self._connection("writer")
             try:

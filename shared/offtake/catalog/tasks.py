@@ -7,7 +7,7 @@ from sqlalchemy import bindparam, case, func, insert, literal_column, select, up
 from offtake.catalog.database import lock
 from offtake.catalog.jobs import BATCH
 from offtake.catalog.records import Task
-from offtake.catalog.sql import Sql
+from offtake.catalog.sql import CatalogSql
 from offtake.catalog.tables import tasks
 from offtake.model.status import TaskState
 
@@ -51,7 +51,7 @@ _NEXT = (
 
 
 class Tasks:
-    def __init__(self, sql: Sql) -> None:
+    def __init__(self, sql: CatalogSql) -> None:
         self._sql = sql
         self._ahead: dict[str, Task] = {}  # as for jobs
 

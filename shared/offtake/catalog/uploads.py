@@ -6,7 +6,7 @@ from sqlalchemy import bindparam, delete, select, update
 
 from offtake.catalog.database import insert_new, insert_unless_taken
 from offtake.catalog.jobs import BATCH
-from offtake.catalog.sql import Sql
+from offtake.catalog.sql import CatalogSql
 from offtake.catalog.tables import uploads
 
 _DUE = select(uploads.c.key).where(uploads.c.due_at <= bindparam("now")).limit(BATCH)
@@ -15,7 +15,7 @@ _CONDEMN = update(uploads).where(uploads.c.job_id == bindparam("job"))
 
 
 class Uploads:
-    def __init__(self, sql: Sql) -> None:
+    def __init__(self, sql: CatalogSql) -> None:
         self._sql = sql
 
     async def add(self, job_id: str, key: str) -> None:

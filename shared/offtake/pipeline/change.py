@@ -10,7 +10,7 @@ from typing import TypeVar
 import anyio
 import structlog
 
-from offtake.bus.port import Outgoing, Topic
+from offtake.bus.port import Outgoing
 from offtake.catalog.batches import Batches, Needs
 from offtake.catalog.catalog import Catalog, CatalogSession
 from offtake.catalog.chain import extend_chain
@@ -54,7 +54,7 @@ class Change:
         # The chain's next links, each with its place among the messages.
         self._links: list[tuple[int, Subject, Payload, float]] = []
         self._to_dispatch: dict[str, list[Taker]] = {}
-        self._to_call_back: list[str] = []
+        self._to_call_back: list[tuple[int, str]] = []  # each job, after its event's place
 
     def send(self, message: Outgoing) -> None:
         self.messages.append(message)
@@ -91,6 +91,7 @@ class Change:
         start = len(self.messages) + len(self._links)
         for place, subject, payload, at in other._links:
             self._links.append((start + place, subject, payload, at))
+        self._to_call_back += [(start + place, job_id) for place, job_id in other._to_call_back]
         self.messages += other.messages
         self.events += other.events
         self.timeline += other.timeline
@@ -114,14 +115,13 @@ class Change:
         self._links.clear()
 
     def call_back(self, job_id: str) -> None:
-        """Give the job's callbacks its last event, before this change commits."""
-        self._to_call_back.append(job_id)
+        """Give the job's callbacks the event that was just recorded, before this change commits."""
+        self._to_call_back.append((len(self.messages) + len(self._links) - 1, job_id))
 
     async def release_callbacks(self) -> None:
-        for job_id in self._to_call_back:
-            its = (Topic.OUTCOMES, job_id.encode())
-            *_, final = (each for each in self.messages if (each.topic, each.key) == its)
-            await self.session.callbacks.release(job_id, final.value, self.now)
+        """After `link`."""
+        for place, job_id in self._to_call_back:
+            await self.session.callbacks.release(job_id, self.messages[place].value, self.now)
 
     def dispatch(self, config_name: str, taker: Taker | None = None) -> None:
         """Fill the connection's free slots before this change commits."""
@@ -205,11 +205,11 @@ async def _finish(
     """Post the changes' messages. Returns what sends them, once that is committed."""
     whole = Change(platform, catalog.tenant, session)
     for change in changes:
-        await change.release_callbacks()
         whole.absorb(change)
     await whole.fill_slots()
     await session.events.add(whole.timeline)
     await whole.link()
+    await whole.release_callbacks()
     batch = new_id()
     posted = {f"{batch}.{n:05}": message for n, message in enumerate(whole.messages)}
     await session.mailbox.post(posted, whole.now + RELAY_SECONDS)
