@@ -8,6 +8,7 @@ import pytest
 from bson import Code, MaxKey, MinKey, ObjectId
 from pymongo import WriteConcern
 
+from offtake.connectors.registry import Registry
 from offtake.model.errors import ReadFailed, ReadInterrupted
 from offtake.testing import SourceClient
 from tests.connectors.mongodb.meanwhile import around_a_find, failing, once, repeatedly
@@ -324,6 +325,10 @@ async def test_a_sharded_collection():
         )
         fill(db.c)
         db.create_collection("view", viewOn="c", pipeline=[])
+        address = {"configName": "db", "type": "MONGODB", "host": router.host, "port": router.port}
+        connector = Registry().open("tenant", Registry().parse(address))
+        [capture] = await connector.check_log([])
+        assert "sharded cluster" in capture.problem.message
 
         async def change_shards():
             db.c.update_one({"n": 3999}, {"$set": {"n": 9999}})
