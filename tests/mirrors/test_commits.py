@@ -9,7 +9,7 @@ from pathlib import Path
 
 import anyio
 import pytest
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
@@ -132,8 +132,9 @@ class Changes(RuleBasedStateMachine):
 
     def teardown(self):
         if hasattr(self, "folder"):
-            self.syncs.good(compare=True)
-            self.folder.cleanup()
+            with self.folder:
+                self.syncs.good()
+                self.syncs.good(compare=True)
 
     keys = st.sampled_from([1, 2, 3, 4, 5, 1001, 1002, 1003])
 
@@ -191,6 +192,7 @@ TestChanges.settings = settings(
     stateful_step_count=20,
     deadline=None,
     derandomize=True,
+    phases=[Phase.generate],  # shrinking would take many minutes
 )
 
 
