@@ -241,6 +241,7 @@ def test_the_prerequisites_are_enough_for_a_login_with_no_rights_and_fail_no_wri
             UPDATE {name} SET id = 18 WHERE id = 17; DELETE FROM {name} WHERE id = 18""")
     alone.execute("UPDATE child SET id = 19")
     alone.sync()
+    assert all(map(alone.whole, ("keyless", "seen", "deferred", "unlogged", "parent", "q")))
     assert alone.changes("p") == alone.changes("t") == ([16], [17, 18])
     alone.assert_equal()
 

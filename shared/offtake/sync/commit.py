@@ -85,7 +85,8 @@ async def commit(
             modelled=prepared.modelled,
             folders=folders,
             deletes=deletes,
-            extents={each.output: each.extent for each in produced if each.extent},
+            extents=_copied(prepared, tables)
+            | {it.output: it.extent for it in produced if it.extent},
             log_held_bytes=max(held, default=None),
         )
     except REFUSALS as refusal:
@@ -95,6 +96,17 @@ async def commit(
             if isinstance(refusal, KeyNotUnique):
                 await landing.discard(landing.shelf(target)[1])
         raise
+
+
+def _copied(prepared: Prepared, tables: Sequence[TableState]) -> dict[str, Extent]:
+    """Whoever rebuilds captured tables by their extents needs one for the others too."""
+    if not any(state.method == "cdc" for state in tables):
+        return {}
+    return {
+        work.output: Extent(whole=True, reason="it is not captured")
+        for work in prepared.work
+        if all(table.state.method == "full" for table in work.inputs)
+    }
 
 
 async def land(
