@@ -1,4 +1,4 @@
-# Offtake on one machine. See docs/operations.md.
+# Offtake on one machine. See docs/reference/operations.md.
 name: offtake
 
 x-image: &image

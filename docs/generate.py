@@ -147,8 +147,8 @@ def _page(title: str, *parts: str) -> str:
     return "\n\n".join([f"# {title}", NOTICE, *parts]) + "\n"
 
 
-PAGES = {"commands.md": commands_page, "settings.md": settings_page}
+PAGES = {"reference/commands.md": commands_page, "reference/settings.md": settings_page}
 
 if __name__ == "__main__":
     for page, render in PAGES.items():
-        Path(__file__).with_name(page).write_text(render(), encoding="utf-8")
+        (Path(__file__).parent / page).write_text(render(), encoding="utf-8")

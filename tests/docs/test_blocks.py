@@ -19,9 +19,9 @@ from tests.docs.manual import DOCS, PAGES, ROOT, blocks, name_of, text_of
 QUOTED = [
     ("connectors.md", "toml", 0, "connector/pyproject.toml"),
     ("connectors.md", "python", 0, "connector/offtake_zip.py"),
-    ("jobs.md", "yaml", 0, "jobs/sqlite.yaml"),
-    ("models.md", "sql", 0, "models/users/ingest/users.sql"),
-    ("models.md", "sql", 1, "models/windows/calculated/windows.sql"),
+    ("reference/jobs.md", "yaml", 0, "jobs/sqlite.yaml"),
+    ("reference/models.md", "sql", 0, "models/users/ingest/users.sql"),
+    ("reference/models.md", "sql", 1, "models/windows/calculated/windows.sql"),
 ]
 
 
@@ -73,10 +73,10 @@ def test_whole_jobs_and_sources_are_valid(page, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("page", "place", "rows"),
     [
-        ("library.md", 0, "manifest.row_count"),
-        ("library.md", 1, "stored.manifest.row_count"),
-        ("arrow.md", 0, "paid['id'].max()"),
-        ("arrow.md", 1, "batch.num_rows"),
+        ("reference/library.md", 0, "manifest.row_count"),
+        ("reference/library.md", 1, "stored.manifest.row_count"),
+        ("reference/arrow.md", 0, "paid['id'].max()"),
+        ("reference/arrow.md", 1, "batch.num_rows"),
     ],
 )
 async def test_the_lines_of_python_run(page, place, rows, tmp_path, monkeypatch):

@@ -14,7 +14,9 @@ def test_the_steps_mask_a_job_and_a_sync(tmp_path):
     (tmp_path / "sources").mkdir()
     for text in blocks(page, "yaml"):
         (tmp_path / text.splitlines()[0].removeprefix("# ")).write_text(text, encoding="utf-8")
-    said = shell("".join([*blocks(page, "sh"), *blocks(DOCS / "masks.md", "sh")]), tmp_path)
+    said = shell(
+        "".join([*blocks(page, "sh"), *blocks(DOCS / "reference/masks.md", "sh")]), tmp_path
+    )
 
     assert rows(tmp_path / "out/shop/customers.ndjson")[1] == {"id": 2, "name": said.split()[-1]}
     [customers], [orders] = (

@@ -23,7 +23,7 @@ def test_a_generated_page_is_current(page):
 
 
 def unlisted(names):
-    listed = set(re.findall(VARIABLE, text_of(DOCS / "settings.md")))
+    listed = set(re.findall(VARIABLE, text_of(DOCS / "reference/settings.md")))
     return {name for name in names - listed if not name.startswith("OFFTAKE_SECRET_")}
 
 

@@ -40,5 +40,5 @@ async def test_the_quick_start(tmp_path):
 
 
 def test_the_first_steps_with_models(tmp_path):
-    shell(blocks(DOCS / "models.md", "sh")[0], tmp_path)
+    shell(blocks(DOCS / "reference/models.md", "sh")[0], tmp_path)
     assert list(tmp_path.glob("demo/lake/shop/*/metadata/version-hint.text"))

@@ -12,7 +12,7 @@ from tests.pipeline.harness import job, open_pipeline, sqlite_connection
 from tests.waiting import eventually
 
 ROOT = Path(__file__).parents[2]
-TEXT = (ROOT / "docs/asyncapi.yaml").read_text(encoding="utf-8")
+TEXT = (ROOT / "docs/reference/asyncapi.yaml").read_text(encoding="utf-8")
 DOCUMENT = yaml.safe_load(TEXT)
 
 
@@ -29,7 +29,7 @@ def matching(channel, value):
 
 
 def test_the_document_is_current():
-    advice = "Run `python -m offtake.pipeline.asyncapi > docs/asyncapi.yaml`."
+    advice = "Run `python -m offtake.pipeline.asyncapi > docs/reference/asyncapi.yaml`."
     assert asyncapi.render() == TEXT, advice
 
 
@@ -41,7 +41,7 @@ def test_every_reference_leads_somewhere():
 
 
 def test_the_manual_lists_every_event():
-    page = (ROOT / "docs/events.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/reference/events.md").read_text(encoding="utf-8")
     for payload in asyncapi.event_types():
         assert f"`{payload.type.removeprefix('offtake.')}`" in page
 

@@ -1,6 +1,6 @@
 """The AsyncAPI document, generated from `topics.yaml` and the models.
 
-python -m offtake.pipeline.asyncapi > docs/asyncapi.yaml
+python -m offtake.pipeline.asyncapi > docs/reference/asyncapi.yaml
 """
 
 import inspect
