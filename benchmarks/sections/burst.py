@@ -31,6 +31,7 @@ def run(bench: Bench) -> Iterator[Result]:
         first = service.completed(service.submit(tiny))["jobId"]
         # Both are warmed before either is timed, as they share a broker that is slow when new.
         for each in (service, earlier):
+            each.connect(tiny)
             _burst(each, tiny, count // 5)
         (new, used), (before, used_before) = (
             _costed(each, tiny, count) for each in (service, earlier)

@@ -60,7 +60,6 @@ async def test_rows_land_once_and_only_in_the_lake(service, tmp_path):
     path = manifest["objects"][0]["path"]
     assert (tmp_path / "out" / path).read_bytes() == (service.lake / path).read_bytes()
 
-    await tidy(service.pipeline.platform, 1e-9, TENANT)
     detail = await service.http.call(200, "GET", "/v1/sources/shop")
     assert [(each["result"]["rowCount"], each["expired"]) for each in detail["syncs"]] == [
         (0, False),
@@ -68,6 +67,10 @@ async def test_rows_land_once_and_only_in_the_lake(service, tmp_path):
         (2, False),
     ]
     assert detail["lastSync"] == detail["syncs"][0]
+
+    await tidy(service.pipeline.platform, 1e-9, TENANT)
+    pruned = await service.http.call(200, "GET", "/v1/sources/shop")
+    assert (pruned["syncs"], service.ids()) == ([detail["lastSync"]], [1, 2, 3])
 
 
 @pytest.mark.parametrize("encrypt", [False, True])
