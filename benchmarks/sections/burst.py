@@ -25,7 +25,7 @@ _UNIQUE = ("id", "job_id", "request_id", "request_hash")
 
 
 def run(bench: Bench) -> Iterator[Result]:
-    count, old, tiny = max(bench.rows // 6250, 10), bench.rows // 20, bench.tiny
+    count, old, tiny = max(bench.rows // 2000, 10), bench.rows // 20, bench.tiny
     timings, targets, costs = [], [], []
     for service, earlier in zip((bench.embedded, bench.on_kafka), bench.earlier, strict=True):
         first = service.completed(service.submit(tiny))["jobId"]
