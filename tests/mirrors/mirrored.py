@@ -11,6 +11,8 @@ from tests.sync.project import Project
 
 SCRIPT = """CREATE TABLE t (id integer PRIMARY KEY, at integer, note text);
     INSERT INTO t VALUES (1, 10, 'a'), (2, 20, 'b'), (3, 30, NULL)"""
+# So that a test can write while a sync reads.
+WAL = "PRAGMA journal_mode = WAL; "
 BY_CURSOR = {"cursor": "at"}
 
 

@@ -21,7 +21,7 @@ from offtake.sources.loading import load_sources
 from offtake.store.local import LocalStore
 from offtake.sync.job import SyncRequest
 from offtake.sync.local import sync_one
-from tests.mirrors.mirrored import BY_CURSOR, SCRIPT, Mirrored, land, many
+from tests.mirrors.mirrored import BY_CURSOR, SCRIPT, WAL, Mirrored, land, many
 from tests.sync.test_protocol import Crash, Faulty
 
 # The runs of the stateful test. Setting it also puts a fault at every step, and not only at some.
@@ -45,7 +45,7 @@ class Interrupted(Faulty):
 class Syncs:
     def __init__(self, project, rows=20):
         self.project = project.on_sqlite(
-            SCRIPT + many(rows), incremental=BY_CURSOR, land=land(keep="0s")
+            WAL + SCRIPT + many(rows), incremental=BY_CURSOR, land=land(keep="0s")
         )
         (self.declared,) = load_sources(project.folder, {}).valid()
         # What the source held at each sync that may yet be the mirror's last.
@@ -149,6 +149,10 @@ class Changes(RuleBasedStateMachine):
     @rule(key=keys)
     def change_key_and_not_cursor(self, key):
         self.sql(f"UPDATE t SET id = {next(self.clock) + 10_000} WHERE id = {key}")
+
+    @rule(key=keys)
+    def restore_an_old_version(self, key):
+        self.sql(f"REPLACE INTO t (id, at, note) VALUES ({key}, -{next(self.clock)}00, 'restored')")
 
     @rule()
     def truncate(self):

@@ -60,6 +60,13 @@ def test_an_emptied_table_is_an_empty_mirror_with_its_columns(project, increment
         ("ALTER TABLE t ADD COLUMN n integer DEFAULT 7", "its fields changed"),
         ("ALTER TABLE t DROP COLUMN note", "its fields changed"),
         ("UPDATE t SET id = 9 WHERE id = 1001", "it has rows that its cursor did not show"),
+        *(
+            (
+                f"REPLACE INTO t VALUES ({key}, -60000, 'from a backup')",
+                "it has rows that its cursor did not show",
+            )
+            for key in (1, 1001)
+        ),
         (
             "DELETE FROM t WHERE id = 3; UPDATE t SET at = -99999",
             "its cursor was past all its rows",
@@ -71,6 +78,22 @@ def test_what_a_cursor_cannot_show_has_the_table_read_whole(synced, change, reas
 
     assert synced.extent() == {"whole": True, "reason": reason}
     assert synced.rows() == synced.by_polars() == synced.source()
+
+
+def test_a_row_that_comes_back_as_it_was(synced):
+    for change in ("DELETE FROM t WHERE id = 2", "INSERT INTO t VALUES (2, 20, 'b')"):
+        synced.sql(change)
+        synced.sync()
+        assert synced.rows() == synced.source()
+
+
+def test_a_cursor_is_not_set_where_that_would_spare_a_whole_copy(project):
+    project.on_sqlite(SCRIPT, {"name": "t", "fields": ["id", "at"]}, incremental=BY_CURSOR).sync()
+    project.declare(read={"tables": ["t"]})
+
+    error = project.run("source", "state", "set", "--cursor", "99", status=2).stderr
+
+    assert "The next sync copies t whole" in error
 
 
 def test_a_table_with_no_key_is_replaced(project):

@@ -64,6 +64,14 @@ async def set_cursor(
             "Only a table with `incremental` or `updatedAtPath` has a cursor to set.",
             fix="`offtake source state reset` makes the next sync read any table again.",
         )
+    outputs = {method.table.state.output for method in movable}
+    for work in prepared.work:
+        # The new state would vouch for a mirror that was made under other fields or settings.
+        if work.output in outputs and work.mirror and work.mirror.whole:
+            raise InvalidInput(
+                f"The next sync copies {work.output} whole, as {work.mirror.whole}.",
+                fix="Sync first, and then set its cursor.",
+            )
     for method in movable:
         states[method.table.state.id] = method.set_cursor(value, prepared.target.number)
     modelled = listed(await modelled_tables(landing, last), states.values())

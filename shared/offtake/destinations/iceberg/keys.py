@@ -66,8 +66,10 @@ class MirrorKey:
             _at(rows, path) if type_ else pa.nulls(count, pa.string())
             for path, type_ in zip(self.paths, self.types, strict=True)
         ]
-        if len(parts) == 1 and parts[0].type == pa.int64():
-            return parts[0]
+        if len(parts) == 1 and (
+            parts[0].type == pa.int64() or pa.types.is_timestamp(parts[0].type)
+        ):
+            return parts[0].view(pa.int64())
         if len(parts) > 1 or parts[0].type not in (pa.string(), pa.binary()):
             texts = (vector_of(part).json().fill_null("null") for part in parts)
             parts = [pc.binary_join_element_wise(*texts, ",")]

@@ -17,17 +17,22 @@ class Superseded(NamedTuple):
     positions: Positions
     # How many of those rows have a new version. The rest have left.
     replaced: int
-    # How many of the source's keys are neither in the mirror nor among the new rows.
+    # How many of the source's rows are not among the new ones, though the mirror lacks them or
+    # has them with another cursor.
     unread: int
 
 
 def gather(
-    keys: SortedKeys, key: MirrorKey, columns: MirrorColumns, files: Iterable[DataFile]
+    keys: SortedKeys,
+    key: MirrorKey,
+    columns: MirrorColumns,
+    files: Iterable[DataFile],
+    cursor: MirrorKey | None = None,
 ) -> SortedKeys:
-    schema = narrowed(columns, key.columns)
+    schema = _schema(columns, key, cursor)
     for file in files:
         for rows, positions in file.groups(schema):
-            keys.add(key.values(rows, len(positions)))
+            keys.add(key.values(rows, len(positions)), **_cursors(cursor, rows))
     return keys.finish()
 
 
@@ -41,8 +46,12 @@ def superseded(
     new: SortedKeys,
     gone: SortedKeys,
     present: SortedKeys | None,
+    cursor: MirrorKey | None = None,
 ) -> Superseded:
-    """The rows whose key is `new` or `gone`, or is not among all that the source has `present`."""
+    """The rows whose key is `new` or `gone`, or is not among all that the source has `present`.
+
+    With `cursor`, those were gathered with it.
+    """
     few = None if present else _few(new, gone)
     column = key.bounded if len(key.paths) == 1 else None
     ordered = few.drop_null().sort() if column and few is not None else None
@@ -53,7 +62,7 @@ def superseded(
         at = pc.search_sorted(ordered, bounds[0]).as_py()
         return bool(at < len(ordered) and ordered[at].as_py() <= bounds[1])
 
-    schema, found = narrowed(columns, key.columns), defaultdict[str, list[Array]](list)
+    schema, found = _schema(columns, key, cursor), defaultdict[str, list[Array]](list)
     replaced = unread = 0
     with SortedKeys() as landed:
         for at, file in enumerate(files):
@@ -66,13 +75,14 @@ def superseded(
                 if few is not None:
                     hits = among(keys, few)
                     keys, positions = keys.filter(hits), positions.filter(hits)
-                landed.add(keys, file=pa.repeat(pa.scalar(at, pa.int32()), len(keys)), at=positions)
+                number = pa.repeat(pa.scalar(at, pa.int32()), len(keys))
+                landed.add(keys, file=number, at=positions, **_cursors(cursor, rows))
         for mine, fresh, left, *source in ranges(
             landed.finish(), new, gone, *filter(None, [present])
         ):
             for each in source:
-                lacking = each["key"].filter(pc.invert(among(each["key"], mine["key"])))
-                unread += len(lacking) - _count(among(lacking, fresh["key"]))
+                unlike = _unlike(each, mine)
+                unread += len(unlike) - _count(among(unlike, fresh["key"]))
             if not mine.num_rows:
                 continue
             hits = among(mine["key"], fresh["key"])
@@ -85,6 +95,27 @@ def superseded(
                 found[files[at].path] += rows["at"].filter(pc.equal(rows["file"], at)).chunks
     positions = {path: pa.concat_arrays(arrays).sort() for path, arrays in found.items()}
     return Superseded(positions, replaced, unread)
+
+
+def _schema(columns: MirrorColumns, key: MirrorKey, cursor: MirrorKey | None) -> Any:
+    return narrowed(columns, key.columns | (cursor.columns if cursor else set()))
+
+
+def _cursors(cursor: MirrorKey | None, rows: Any) -> dict[str, Array]:
+    return {"cursor": cursor.values(rows, rows.num_rows)} if cursor else {}
+
+
+def _unlike(source: Any, mirror: Any) -> Any:
+    """The source's keys that the mirror lacks, or has with another cursor."""
+    if not (source.num_rows and mirror.num_rows):
+        return source["key"]
+    places = pc.index_in(source["key"], value_set=mirror["key"])
+    differs = places.is_null()
+    if "cursor" in source.column_names:
+        theirs, ours = source["cursor"], mirror["cursor"].take(places)
+        one_is_null = pc.xor(theirs.is_null(), ours.is_null())
+        differs = pc.or_(differs, pc.coalesce(pc.not_equal(theirs, ours), one_is_null))
+    return source["key"].filter(differs)
 
 
 def _few(*sets: SortedKeys) -> Array | None:

@@ -292,8 +292,10 @@ class CursorMethod(Method):
         note = f"{cause}, so all of it was read for rows that had not landed."
         return outcome._replace(warnings=(*outcome.warnings, note))
 
-    def _unknown(self, cause: str) -> ReadFailed:
-        """To read on could lose rows, and to start again would double them."""
+    def _unknown(self, cause: str) -> ReadFailed | ReadWhole:
+        """To read on could lose rows, and to start again would double them, but not in a mirror."""
+        if self.table.mirrored:
+            return ReadWhole("its cursor's type or its server changed")
         files = "Its landed files are gone or altered, and so"
         witness = (
             files if self.table.lands_as_is else "What a model, masks, `types` or Parquet landed"

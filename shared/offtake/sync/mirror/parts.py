@@ -12,8 +12,7 @@ no harm. The greatest cursor among the parts would not do: it could be past a ch
 
 import hashlib
 import hmac
-from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -26,7 +25,7 @@ from offtake.engine.split import cut
 from offtake.engine.waits import listening
 from offtake.model import parts as sizes
 from offtake.model.base import Model
-from offtake.model.errors import ReadFailed, SourceFull
+from offtake.model.errors import ReadFailed
 from offtake.model.ids import new_id
 from offtake.model.lake import Extent, TableState
 from offtake.model.manifest import Reading, TableObject
@@ -35,6 +34,7 @@ from offtake.model.plan import Step
 from offtake.store.records import SealedRecords
 from offtake.sync.capture.changes import SyncChanges
 from offtake.sync.methods import method_of
+from offtake.sync.mirror.moment import one_moment
 from offtake.sync.reader import InputReader
 from offtake.sync.records import MirrorChange, MirrorWork, Produced, Work
 from offtake.sync.steps import varied
@@ -93,7 +93,7 @@ class _PartsCopy:
         bounds = plan.bounds if plan else await self._split()
         if len(bounds) < 2:
             return None
-        async with self._one_moment():
+        async with one_moment(self._reader, self._step):
             if plan is None:
                 state = logged or await self._cursor_state()
                 plan = _CopyPlan(id=new_id(), bounds=bounds, state=state)
@@ -141,19 +141,6 @@ class _PartsCopy:
 
         narrow = replace(table, step=varied(table.step, fields=fields))
         return replace((await method_of(narrow).read(self._reader, drop)).state, file=None)
-
-    @asynccontextmanager
-    async def _one_moment(self) -> AsyncIterator[None]:
-        """A copy that nothing stops is from one snapshot, as it would be in one piece."""
-        reader, step = self._reader, self._step
-        held = lane_for(await reader.connection(step))
-        async with AsyncExitStack() as stack:
-            lanes = await reader.core.lanes(reader.target.tenant, step.config_name)
-            if lanes and not (held and held.shared):
-                # A table that has no snapshots, or a full server: the next sync repairs it.
-                with suppress(ReadFailed, SourceFull):
-                    await stack.enter_async_context(lanes.open([step]))
-            yield
 
     async def _kept(self, plan: _CopyPlan, number: int) -> _CopiedPart | None:
         part = await self._records.read(f"{plan.id}.{number}", _CopiedPart)

@@ -6,9 +6,9 @@ mirror would not then equal the source, the table is read whole instead.
 """
 
 import tempfile
-from collections.abc import AsyncIterator, Iterator
-from contextlib import AsyncExitStack, ExitStack, aclosing, asynccontextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import ExitStack, aclosing, nullcontext, suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 from typing import IO, Any
@@ -20,7 +20,6 @@ from offtake.destinations.iceberg.files import DataFile, Positions, in_thread, j
 from offtake.destinations.iceberg.keys import MirrorKey, SortedKeys
 from offtake.destinations.iceberg.merge import gather, superseded
 from offtake.engine.batch import Read, Take
-from offtake.engine.lanes import lane_for
 from offtake.engine.read import Block, Emit
 from offtake.formats.arrow.iceberg import stored_schema
 from offtake.formats.arrow.spool import temporary_writes
@@ -30,11 +29,13 @@ from offtake.model.limits import MIB
 from offtake.model.manifest import Blob, Reading
 from offtake.model.mirror import Comparison, MirrorColumns, MirrorTable
 from offtake.model.plan import Step
+from offtake.model.schema import Kind
 from offtake.store.objects import read_object
 from offtake.sync.drift import compare
 from offtake.sync.methods import method_of
 from offtake.sync.methods.base import Outcome, ReadWhole
 from offtake.sync.mirror.files import files_of
+from offtake.sync.mirror.moment import one_moment
 from offtake.sync.mirror.parts import copy_in_parts
 from offtake.sync.reader import InputReader
 from offtake.sync.records import MirrorChange, MirrorWork, Produced, Work
@@ -105,14 +106,13 @@ class _MirrorRead:
         mirror, base, comparison = self._mirror, self._mirror.base, None
         if mirror.whole or base is None:
             return await self._stream(self._read_new, mirror.whole)
-        async with self._one_snapshot():
-            try:
-                return await self._changes(base)
-            except ReadWhole as doubt:
-                reason = doubt.reason
-            except _Damaged as damage:
-                reason, comparison = damage.reason, Comparison(missing=max(base.row_count, 1))
-            return await self._stream(self._read_again, reason, comparison)
+        try:
+            return await self._changes(base)
+        except ReadWhole as doubt:
+            reason = doubt.reason
+        except _Damaged as damage:
+            reason, comparison = damage.reason, Comparison(missing=max(base.row_count, 1))
+        return await self._stream(self._read_again, reason, comparison)
 
     async def _stream(
         self, read: Read, reason: str | None, comparison: Comparison | None = None
@@ -128,35 +128,37 @@ class _MirrorRead:
     async def _changes(self, base: MirrorTable) -> Produced:
         mirror, table, gone = self._mirror, self._table, None
         step = _within(self._work.written, base.columns)
-        keys = _within(key_step(self._work), base.columns, key_columns(table.state.key))
+        cursor = self._cursor_in(base.columns)
+        names = (*table.state.key, *(cursor.names if cursor else ()))
+        keyed = _with_input(self._work, state=replace(table.state, key=names))
+        keys = _within(key_step(keyed), base.columns, key_columns(names))
 
         async def hold_gone(read: Read) -> None:
             nonlocal gone
             gone = await self._hold(keys, read)
 
-        # Keys first. Where reads share no snapshot, a row that comes between the two is then read.
-        present = None
-        if mirror.reads_keys:
-            only_keys = varied(table.step, fields=table.state.key)
-            present = await self._hold(keys, partial(self._reader.read, only_keys))
-        async with on_removal(self._reader, hold_gone):
-            new = await self._hold(step, self._read_new)
-        if (said := self._outcome.extent) and said.whole:
-            return await self._send(new, said, base.columns)
-        fields = self._outcome.state.fields
-        if fields and not table.sampled and compare("", table.state.fields, fields):
-            raise ReadWhole("its fields changed")  # perhaps with new values in every row
-        columns = new.columns if new.rows else base.columns
-        if not base.columns.grows_to(columns.types):
-            raise ReadWhole("a field needs another type")
-        # Before the mirror is read, which may take longer than a source lets a snapshot idle.
-        changes = self._outcome
-        copy = (
-            await self._hold(_within(step, columns), self._read_again) if mirror.compare else None
-        )
+        present = copy = None
+        reads_twice = mirror.reads_keys or mirror.compare
+        async with one_moment(self._reader, table.step) if reads_twice else nullcontext():
+            # Keys first. With no snapshot, a row that comes between the two is then read.
+            if mirror.reads_keys:
+                only_keys = varied(table.step, fields=names)
+                present = await self._hold(keys, partial(self._reader.read, only_keys))
+            async with on_removal(self._reader, hold_gone):
+                new = await self._hold(step, self._read_new)
+            changes, fields = self._outcome, self._outcome.state.fields
+            if changes.extent and changes.extent.whole:
+                return await self._send(new, changes.extent, base.columns)
+            if fields and not table.sampled and compare("", table.state.fields, fields):
+                raise ReadWhole("its fields changed")  # perhaps with new values in every row
+            columns = new.columns if new.rows else base.columns
+            if not base.columns.grows_to(columns.types):
+                raise ReadWhole("a field needs another type")
+            if mirror.compare:
+                copy = await self._hold(_within(step, columns), self._read_again)
         try:
             earlier, positions, replaced = await in_thread(
-                partial(self._locate, base, columns, new, gone, present)
+                partial(self._locate, base, columns, new, gone, present, cursor)
             )
             comparison = copy and await self._compare(base, new, copy, earlier, positions)
         except Corrupt as error:
@@ -178,6 +180,18 @@ class _MirrorRead:
         change = MirrorChange(columns=columns, deletes=tuple(deletes), deleted=deleted)
         return produced.model_copy(update={"mirror": change})
 
+    def _cursor_in(self, columns: MirrorColumns) -> MirrorKey | None:
+        """Read with all keys, it shows the changes that left a row behind the window: a restore
+        from a backup, or a commit later than the lookback."""
+        state = self._table.state
+        if not (self._mirror.reads_keys and state.cursor):
+            return None
+        cursor = MirrorKey.of(self._table.step.label, [state.cursor], columns.types)
+        if cursor is None or cursor.columns & {*state.key} or state.cursor in state.key:
+            return None
+        (type_,) = cursor.types
+        return cursor if type_ and type_.kind is not Kind.ANY else None
+
     def _locate(
         self,
         base: MirrorTable,
@@ -185,6 +199,7 @@ class _MirrorRead:
         new: _HeldFile,
         gone: _HeldFile | None,
         present: _HeldFile | None,
+        cursor: MirrorKey | None,
     ) -> tuple[Positions, Positions, int]:
         """The positions that were deleted already, those that are now, and how many of these
         have a new version."""
@@ -200,14 +215,15 @@ class _MirrorRead:
             raise ReadWhole("its key lies within a list or within JSON text")
         with ExitStack() as stack:
 
-            def keys_of(held: _HeldFile | None, *, unique: bool) -> SortedKeys:
+            def keys_of(held: _HeldFile | None, *also: MirrorKey, unique: bool) -> SortedKeys:
                 keys = stack.enter_context(SortedKeys(key if unique else None))
                 if not (held and held.rows):
                     return keys
-                own = MirrorKey.of(label, mirror.key, held.columns.types)
-                if own is None or own.types != key.types:
-                    raise ReadWhole("its key needs another type")
-                return gather(keys, own, held.columns, [held.open()])
+                if any(
+                    it != MirrorKey.of(label, it.names, held.columns.types) for it in (key, *also)
+                ):
+                    raise ReadWhole("a field needs another type")
+                return gather(keys, key, held.columns, [held.open()], *also)
 
             found = superseded(
                 self._files,
@@ -217,7 +233,8 @@ class _MirrorRead:
                 key,
                 new=keys_of(new, unique=True),
                 gone=keys_of(gone, unique=False),
-                present=keys_of(present, unique=True) if present else None,
+                present=present and keys_of(present, *filter(None, [cursor]), unique=True),
+                cursor=cursor,
             )
         if is_appended and found.replaced:
             raise key.not_unique()
@@ -280,18 +297,6 @@ class _MirrorRead:
         produced = _produced(self._reader, self._work, reading, rows, extent, before)
         return produced.model_copy(update={"states": (self._outcome.state,)})
 
-    @asynccontextmanager
-    async def _one_snapshot(self) -> AsyncIterator[None]:
-        """A sync of several tables has a lane already. One of one table opens its own."""
-        reader, step = self._reader, self._table.step
-        async with AsyncExitStack() as stack:
-            wanted = step.consistency == "job" and (self._mirror.reads_keys or self._mirror.compare)
-            if wanted and lane_for(await reader.connection(step)) is None:
-                lanes = await reader.core.lanes(reader.target.tenant, step.config_name)
-                if lanes:
-                    await stack.enter_async_context(lanes.open([step], last_try=True))
-            yield
-
 
 class _Damaged(Exception):
     """A file of the mirror is gone, or is not what was written."""
@@ -323,6 +328,10 @@ def _produced(
         extent=extent.model_copy(update={"compared": comparison}),
         mirror=MirrorChange(columns=columns),
     )
+
+
+def _with_input(work: Work, **changes: Any) -> Work:
+    return work.model_copy(update={"inputs": (replace(work.inputs[0], **changes),)})
 
 
 def _within(step: Step, columns: MirrorColumns, only: set[str] | None = None) -> Step:
