@@ -4,9 +4,11 @@ import gzip
 import io
 import json
 import logging
+import sqlite3
 import struct
 import tempfile
 import traceback
+from contextlib import asynccontextmanager
 from hashlib import sha256
 from itertools import count
 
@@ -28,7 +30,8 @@ MARKER, ID, AT = "zqxmarker", 7654321000, 8765432000
 # With no last digit, so that they are found in the values near them too.
 TRACES = [
     *(str(each)[:-1].encode() for each in (MARKER, ID, AT, AT - 10_000)),
-    *(struct.pack(form, each + 1) for form in ("<d", "<q", ">q") for each in (ID, AT)),
+    *(struct.pack(form, each + 1) for form in ("<d", ">d", "<q", ">q") for each in (ID, AT)),
+    *((each + 1).to_bytes(5) for each in (ID, AT)),  # as SQLite keeps a whole number
     sha256(b"[%d]" % (ID + 1)).digest()[:16],  # the key's fingerprint, as anyone could make it
     KEY.encode(),
 ]
@@ -55,7 +58,13 @@ class Search:
         def kept(buffering=-1, **options):
             return (self._temporary / str(next(numbers))).open("w+b", buffering)
 
+        def connect(name, *more, real=sqlite3.connect, **options):
+            if name:
+                return real(name, *more, **options)
+            return real(self._temporary / str(next(numbers)), isolation_level=None, **options)
+
         monkeypatch.setattr(tempfile, "TemporaryFile", kept)
+        monkeypatch.setattr(sqlite3, "connect", connect)
         caplog.set_level(logging.INFO)
 
     @property
@@ -147,6 +156,39 @@ def test_documents_whose_keys_are_data(tmp_path, search, project):
     assert search.temporary_files
     search.said += [project.result.output]
     search.finds_nothing(project.lake)
+
+
+def test_a_masked_cursors_window_is_on_disk(search, project):
+    script = f"CREATE TABLE t (at INTEGER); INSERT INTO t VALUES ({AT + 1})"
+    project.on_sqlite(script, {"name": "t", "masks": {"at": "hash"}}, incremental={"cursor": "at"})
+    assert [project.sync()["rowCount"] for _ in range(2)] == [1, 0]
+    assert any(search.temporary_files.values())
+    search.finds_nothing(project.lake)
+
+
+@pytest.mark.parametrize("keys", [{}, PLAIN, JOBS["parts"]], ids=JOBS)
+async def test_documents_under_a_misspelt_mask_go_nowhere(tmp_path, search, keys):
+    class Sink:
+        @asynccontextmanager
+        async def open(self, path):
+            yield self
+
+        async def write(self, data):
+            search.said.append(bytes(data))
+
+        async def abort(self):
+            pass
+
+    for name in "12":
+        write_lines(tmp_path / f"drop/t/{name}.ndjson", {"email": MARKER})
+    engine = library.Engine(mask_key=KEY)
+    connection = {"configName": "f", "type": "FILES", "path": str(tmp_path / "drop")}
+    await engine.connections.create("default", connection)
+    data = {"mappedFields": {"f": {"t": ["*"]}}, "masks": {"f": {"t": {"emial": "hash"}}}}
+    with pytest.raises(ReadFailed, match="Did you mean 'email'"):
+        await engine.extract("default", {"dataRequest": data} | keys, sink=Sink())
+    assert any(search.temporary_files.values())
+    search.finds_nothing()
 
 
 @pytest.mark.parametrize("name", ["t.xlsx", "t.parquet.gz"])

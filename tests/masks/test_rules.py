@@ -214,15 +214,25 @@ def test_a_manifest_keeps_a_column_whose_name_only_starts_alike(tmp_path):
     assert [each.name for each in entry.fields] == ["a.1"]
 
 
-def test_one_part_may_lack_a_field_that_another_has(tmp_path):
-    write_lines(tmp_path / "in/t/1.ndjson", {"pin": 1234})
-    write_lines(tmp_path / "in/t/2.ndjson", {"age": 1234})
-    run = ["run", "--from", tmp_path / "in", "--table", "t", "--parts", 2, "--consistency", "part"]
-    offtake(*run, "--mask", "pni=drop", "--out", tmp_path / "wrong", status=1)
-    assert not [path for path in tmp_path.glob("wrong/**/*") if path.is_file()]
-    offtake(*run, "--mask", "pin=redact", "--out", tmp_path / "out")
-    parts = sorted(tmp_path.glob("out/in/t/*"))
-    assert [each.read_text() for each in parts] == ['{"pin":null}\n', '{"age":1234}\n']
+@pytest.mark.parametrize(("holder", "parts"), [(0, 3), (1, 1), (2, 3)])
+def test_documents_are_split_only_once_a_mask_has_met_its_field(tmp_path, holder, parts):
+    for n in range(3):
+        write_lines(
+            tmp_path / f"in/t/{n}.ndjson", {"pin": 1234} if n == holder else {"age": 123 + n}
+        )
+    run = ["run", "--from", tmp_path / "in", "--table", "t", "--parts", 3, "--consistency", "part"]
+    result = offtake(*run, "--mask", "pin=redact", "--out", tmp_path / "out")
+    files = sorted(tmp_path.glob("out/in/t/*"))
+    assert (len(files), "is one part" in result.stderr) == (parts, parts == 1)
+    assert [json.loads(line) for each in files for line in each.read_text().splitlines()] == [
+        {"pin": None} if n == holder else {"age": 123 + n} for n in range(3)
+    ]
+
+
+def test_rows_that_waited_for_a_rare_field_keep_their_order(tmp_path):
+    early = [{"n": n, "text": "x" * 9000} for n in range(1500)]
+    file = write_lines(tmp_path / "t.ndjson", *early, {"pin": 1}, *early[:200])
+    assert rows(file, "pin=hash") == [*early, {"pin": token(1)}, *early[:200]]
 
 
 def test_a_type_for_the_whole_document_comes_after_its_masks(tmp_path):

@@ -6,6 +6,7 @@ from tests.cli.commandline import offtake
 from tests.masks.tokens import token, write_lines
 from tests.mirrors.mirrored import Mirrored
 from tests.rest.api import connection
+from tests.sync.project import Project
 
 TABLE = """
 CREATE TABLE t (id INTEGER PRIMARY KEY, email TEXT, at INTEGER);
@@ -120,6 +121,25 @@ def test_new_documents_may_lack_a_field_that_earlier_ones_had(tmp_path, project)
     write_lines(tmp_path / "drop/t/2.ndjson", {"id": 2})
     assert project.new() == [{"id": 2}]
     assert project.new() == []
+
+
+@pytest.mark.parametrize("landing", ["bronze", "model", "mirror"])
+def test_only_a_sync_that_met_the_field_shows_that_its_name_is_right(tmp_path, landing):
+    project = Mirrored(tmp_path) if landing == "mirror" else Project(tmp_path)
+    write_lines(tmp_path / "drop/t/1.ndjson", {"id": 1, "who": None})
+    project.on_connection({"type": "FILES", "path": str(tmp_path / "drop")})
+    if landing == "model":
+        (project.folder / "ingest").mkdir()
+        (project.folder / "ingest/t.sql").write_text("SELECT * FROM shop.t")
+    declare(project, {"who.pin": "hash"})
+    project.sync()
+    write_lines(tmp_path / "drop/t/2.ndjson", {"id": 2, "who": {"pinCode": 5}})
+    assert "'who.pin'" in project.sync(status=1)["error"]["message"]
+    write_lines(tmp_path / "drop/t/2.ndjson", {"id": 2, "who": {"pin": 5}})
+    project.sync()
+    for n in (3, 4):
+        write_lines(tmp_path / f"drop/t/{n}.ndjson", {"id": n, "who": {"age": 5}})
+        assert project.sync()["rowCount"]
 
 
 def test_a_new_file_that_names_the_column_otherwise_does_not_land(tmp_path, project):

@@ -10,20 +10,19 @@ not readable. Receipts are also tied to their plan, and so to its bounds.
 """
 
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from typing import Literal
 
 from offtake.destinations.location import Destination
 from offtake.destinations.verification import fault_of
-from offtake.engine.deadline import clean_up
 from offtake.engine.job import Receipt
-from offtake.engine.parts import unmet_masks
 from offtake.engine.ports import Writer
 from offtake.model.base import Model
 from offtake.model.consistency import Consistency
-from offtake.model.errors import Conflict, OfftakeError
+from offtake.model.errors import Conflict
 from offtake.model.ids import new_id
 from offtake.model.manifest import Manifest, Reading, TableObject
+from offtake.model.masks import Mask
 from offtake.model.plan import Plan, Step
 from offtake.store.marks import mark_begun
 from offtake.store.records import SealedRecords
@@ -40,6 +39,7 @@ class _Cut(Model):
     part: int | None
     path: str
     bounds: str | None = None
+    masks: tuple[Mask, ...]
     consistency: Consistency | None
     estimated_rows: int | None
     warnings: tuple[str, ...]
@@ -119,10 +119,6 @@ class ShelfSink:
         await self._place.commit(manifest)
 
     async def abort(self) -> None:
-        # If a mask's name is wrong, these parts hold the values that it was meant for.
-        if unmet_masks(self.receipts.values()):
-            with clean_up(), suppress(OfftakeError):
-                await self._place.clear_shelf()
         await self._place.abort()
 
     def _adopt(self, kept: _Kept) -> None:

@@ -22,7 +22,15 @@ from offtake.engine.ports import (
     NamingConnector,
     SchemaCache,
 )
-from offtake.engine.read import STALL_SECONDS, BorrowSlots, Emit, Encode, no_slots, read_step
+from offtake.engine.read import (
+    STALL_SECONDS,
+    BorrowSlots,
+    Emit,
+    Encode,
+    discard,
+    no_slots,
+    read_step,
+)
 from offtake.engine.slots import DEFAULT_SLOTS, LocalTurns, Turns
 from offtake.engine.split import cut, with_parts
 from offtake.engine.tasks import task_group
@@ -125,6 +133,8 @@ class Core:
             first = step.model_copy(update={"limit": 1})
             return await self.open_fields(step, partial(self.batches, tenant, first, limits=limits))
 
+        trial = partial(self.read, tenant, emit=discard, limits=limits)
+
         async def visit(name: str) -> None:
             connection = await self.connections.get(tenant, name)
             lanes, found[name] = await self.lanes(tenant, name), []
@@ -133,7 +143,7 @@ class Core:
                 for step in (step for step in plan.steps if step.config_name == name):
                     steady = connection.sync_traits(step.relation).snapshot
                     with listening(step.label, self.stall_seconds):
-                        found[name] += await cut(connector, step, parts, steady, open_fields)
+                        found[name] += await cut(connector, step, parts, steady, open_fields, trial)
 
         with Deadline(limits.deadline_seconds).enforced():
             async with task_group() as group:

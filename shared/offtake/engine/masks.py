@@ -176,7 +176,8 @@ class MaskPolicy:
                 )
                 failures.append(self._failure("field_not_found", spelling, mask.field, detail))
             optional = table.sampled and (presence == "yes" or (presence == "no" and not required))
-            mask = mask.model_copy(update={"optional": optional})
+            declared = presence == "yes" and not table.sampled
+            mask = mask.model_copy(update={"optional": optional, "declared": declared})
             found.setdefault((mask.field.casefold(), mask.rule), mask)
         masks = [*found.values()]
         if without_values(table.name, masks) != table.name:

@@ -1,11 +1,10 @@
 """Checking that the parts that were read make one table again."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from offtake.engine.job import Receipt
-from offtake.engine.masks import not_met
 from offtake.model.consistency import SnapshotLost
 from offtake.model.manifest import Column, Reading
 from offtake.model.parts import changed_between_parts
@@ -26,23 +25,11 @@ def agreed(receipts: Sequence[Receipt[Reading]]) -> Iterator[Receipt[Reading]]:
         if any(each.stored.consistency != "part" and not each.reading.shared for each in parts):
             raise SnapshotLost(f"The parts of {label} were not read under one snapshot.")
         fields, warnings = _fields(parts), _warnings(parts)
-        for _, field in unmet_masks(parts):
-            raise not_met(label, field, (each.name for each in fields))
         for each in parts:
             reading = each.reading.model_copy(update={"warnings": warnings})
             stored = each.stored.model_copy(update={"fields": fields})
             yield replace(each, reading=reading, stored=stored)
             warnings = ()
-
-
-def unmet_masks(parts: Iterable[Receipt[Reading]]) -> list[tuple[str, str]]:
-    """The tables and masked fields that some of these parts looked for, and none had."""
-    met = {
-        (f"{each.stored.config_name}.{each.stored.table}", field, was_met)
-        for each in parts
-        for field, was_met in each.reading.masks_met.items()
-    }
-    return sorted((label, field) for label, field, _ in met if (label, field, True) not in met)
 
 
 def _fields(parts: Sequence[Receipt[Reading]]) -> tuple[Column, ...]:

@@ -39,6 +39,10 @@ async def no_slots(wanted: int) -> int:
     return 0
 
 
+async def discard(block: Block) -> None:
+    pass
+
+
 class _Outlet:
     def __init__(
         self,

@@ -80,6 +80,8 @@ class TableState:
     # By field, and the id of the key that they were applied with.
     masks: dict[str, str] = pydantic.Field(default_factory=dict, exclude_if=not_)
     mask_key: str | None = pydantic.Field(default=None, exclude_if=not_)
+    # The masked fields that some document has had, and that new ones may therefore all lack.
+    masks_met: tuple[str, ...] = pydantic.Field(default=(), exclude_if=not_)
     # Digests of the model that makes the output. It is the same model if any one matches.
     model: tuple[str, ...] = ()
     # The shape of the fields that the model uses, with none of their values.

@@ -28,8 +28,8 @@ class Reading(Model):
     types: tuple[NamedType, ...] | None = None
     shared: bool | None = None  # whether it was read under its job's snapshot
     masks: dict[str, str] | None = Field(None, exclude_if=not_)
-    # For a part: whether its rows had each masked field. Left out where there was only null.
-    masks_met: dict[str, bool] = Field({}, exclude_if=not_)
+    # The masked fields that its documents had, whose names are therefore right.
+    masks_met: tuple[str, ...] = Field((), exclude_if=not_)
 
     def typed(self, fields: Iterable[NamedType], warnings: Iterable[str] = ()) -> Self:
         """With what the format learnt by writing it."""

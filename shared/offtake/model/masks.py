@@ -80,8 +80,13 @@ class Mask(Model):
     rule: MaskRule
     # Whether it is the connection's, which no job or source may look behind.
     bound: bool = pydantic.Field(False, exclude_if=not_)
+    # Whether it is a column of the table's schema. If not, only rows can show that it is there.
+    declared: bool = pydantic.Field(False, exclude_if=not_)
     # Whether the name is known to be right, so that the rows of one read may all lack it.
     optional: bool = pydantic.Field(False, exclude_if=not_)
+
+    def trusted(self) -> Self:
+        return self.model_copy(update={"optional": True})
 
     @property
     def erases(self) -> bool:
@@ -102,6 +107,18 @@ class Mask(Model):
     def touches(self, name: str) -> bool:
         """Whether that field's values say anything of the masked one's."""
         return self.comes_with([name]) or self.holds(name)
+
+
+def unproved(masks: Sequence[Mask], fields: Sequence[str] | None) -> list[Mask]:
+    """Those whose field a read of these fields has to meet, to show that its name is right."""
+    return [
+        mask
+        for at, mask in enumerate(masks)
+        if mask.comes_with(fields)
+        and not mask.optional
+        # An earlier mask on the same field, or on an object that holds it, leaves nothing to find.
+        and all(beneath(each.field, mask.field) is None for each in masks[:at])
+    ]
 
 
 def masked_table(table: Table, masks: Sequence[Mask]) -> Table:

@@ -2,6 +2,8 @@
 
 import base64
 import os
+import struct
+from collections.abc import Iterable
 from dataclasses import replace
 from hashlib import blake2s
 
@@ -16,6 +18,8 @@ from offtake.model.masks import MaskKey
 _NONCE_BYTES = 12
 # Shorter values are filled to this, since a number's length says how large it is.
 _MARK_BYTES = 48
+# One block of AES: a row's position, and enough of its key that no two rows' blocks are alike.
+_POSITION = struct.Struct("<d8s")
 
 
 class Cover:
@@ -24,6 +28,7 @@ class Cover:
         self._digests = blake2s(key=key.derived("fingerprints"), digest_size=16)
         self._marks = AESGCM(key.derived("marks"))
         self._files = algorithms.AES(key.derived("windows"))
+        self._positions = Cipher(algorithms.AES(os.urandom(32)), modes.ECB())
 
     def digest(self, plain: bytes) -> bytes:
         """With a plain digest of a row, anyone could try guesses at its one masked field."""
@@ -34,6 +39,15 @@ class Cover:
     def stream(self, nonce: bytes) -> CipherContext:
         """Hides a state file, or shows it again. The manifest's digest vouches for its bytes."""
         return Cipher(self._files, modes.CTR(nonce)).encryptor()
+
+    def hidden(self, positions: Iterable[tuple[float, bytes]]) -> list[bytes]:
+        """From each position and its row's key, for a temporary file that only this can read."""
+        data = self._positions.encryptor().update(b"".join(_POSITION.pack(*it) for it in positions))
+        return [data[at : at + _POSITION.size] for at in range(0, len(data), _POSITION.size)]
+
+    def shown(self, hidden: Iterable[bytes]) -> list[float]:
+        data = self._positions.decryptor().update(b"".join(hidden))
+        return [position for position, _ in _POSITION.iter_unpack(data)]
 
     def sealed(self, mark: CursorMark) -> CursorMark:
         if not self.hides_cursor:

@@ -8,6 +8,7 @@ from pydantic import Field
 from offtake.destinations.bronze import Lake
 from offtake.engine.batch import Take
 from offtake.engine.core import Core
+from offtake.engine.discretion import discreetly
 from offtake.engine.job import Receipt
 from offtake.engine.read import Block, BorrowSlots, Emit, no_slots
 from offtake.model.base import Model
@@ -19,7 +20,7 @@ from offtake.sources.model import DeclaredSource
 from offtake.store.objects import Staged
 from offtake.sync.capture.changes import under_log
 from offtake.sync.commit import commit
-from offtake.sync.masks import with_keys
+from offtake.sync.masks import having_met, with_keys
 from offtake.sync.methods import method_of
 from offtake.sync.plan import prepare
 from offtake.sync.reader import InputReader
@@ -74,7 +75,14 @@ class Sync:
 
     async def read(self, task: Work, emit: Emit, borrow: BorrowSlots = no_slots) -> Produced:
         """Emit the rows to land, and stage the state that goes with exactly those rows."""
-        task = with_keys(self.core, self.tenant, task)
+        step = task.inputs[0].step
+        # A source's log, which all its tables share, is read outside any one table's read.
+        with discreetly(step.masks, anyway=step.discreet):
+            produced = await self._read(with_keys(self.core, self.tenant, task), emit, borrow)
+        states = tuple(having_met(state, produced) for state in produced.states)
+        return produced.model_copy(update={"states": states})
+
+    async def _read(self, task: Work, emit: Emit, borrow: BorrowSlots) -> Produced:
         landing, limits = self._lake.of(task.target), self.core.limits.for_large_work()
         reader = InputReader(self.core, landing, task.target, borrow, limits)
         rows, states = 0, list[TableState]()
@@ -113,6 +121,7 @@ class Sync:
             fields=reading.fields,
             types=reading.types,
             masks=reading.masks,
+            masks_met=reading.masks_met,
             states=tuple(states),
             deletes=deletes,
             extent=extent,

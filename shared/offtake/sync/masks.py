@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from offtake.engine.core import Core
 from offtake.model.drift import Drift
 from offtake.model.lake import TableFolder, TableState
+from offtake.model.manifest import Reading
 from offtake.model.masks import KeepLast, Mask, beneath, masks_of, rules_of
 from offtake.sync.hazards import Hazard
 from offtake.sync.records import Input, Work
@@ -49,20 +50,18 @@ def masks_changed(before: TableState, now: TableState) -> str | None:
     )
 
 
-def goes_on(table: Input, number: int) -> bool:
-    """Whether an earlier sync read the table with these masks. One that set a cursor read none."""
-    mark = table.state.mark
-    return table.state.since < number and (mark is None or mark.reached)
-
-
-def trusted(table: Input) -> Input:
-    """For masks that have met their fields: a few new documents may all lack one."""
-    columns = {name.casefold() for name in table.columns}
+def with_masks_met(table: Input, before: TableState) -> Input:
+    """For an input that goes on from there: a few new documents may all lack a masked field."""
     masks = tuple(
-        mask if mask.field.casefold() in columns else mask.model_copy(update={"optional": True})
+        mask.trusted() if mask.field in before.masks_met and not mask.declared else mask
         for mask in table.step.masks
     )
-    return replace(table, step=varied(table.step, masks=masks))
+    state = replace(table.state, masks_met=before.masks_met)
+    return replace(table, step=varied(table.step, masks=masks), state=state)
+
+
+def having_met(state: TableState, reading: Reading) -> TableState:
+    return replace(state, masks_met=tuple(sorted({*state.masks_met, *reading.masks_met})))
 
 
 def masks_on_cursor(table: Input) -> list[Mask]:

@@ -18,6 +18,7 @@ from offtake.model.schema import Field, Kind, Table
 from offtake.model.type_words import declared_field
 from offtake.path import transformed
 from offtake.sql_models.model import Sql
+from offtake.sync.masks import having_met
 from offtake.sync.methods import method_of
 from offtake.sync.reader import InputReader
 from offtake.sync.records import Input, Work
@@ -90,8 +91,9 @@ async def model_rows(
 
     async with model_run(model, [*map(table_of, work.inputs)]) as run:
         for table, each in zip(work.inputs, run.inputs, strict=True):
-            warnings += (await transformed(table.step, partial(read, table), each.take)).warnings
-            state = states.pop()
+            reading = await transformed(table.step, partial(read, table), each.take)
+            warnings += reading.warnings
+            state = having_met(states.pop(), reading)
             each.spool.expect(_expected(table, state, each.spool.rows))
             fields = watched(model, table, state.fields)
             states.append(replace(state, fields=fields, outline=each.spool.outline()))

@@ -27,7 +27,7 @@ from offtake.sync.hazards import (
     on_other_server,
 )
 from offtake.sync.inventory import Inventory, SelectedTable, some
-from offtake.sync.masks import MaskLedger, goes_on, trusted, with_masks
+from offtake.sync.masks import MaskLedger, with_masks, with_masks_met
 from offtake.sync.methods import method_of
 from offtake.sync.mirror.plan import for_mirror, in_one_snapshot, notes, plan_mirror
 from offtake.sync.outputs import OutputTable, outputs
@@ -121,12 +121,8 @@ async def prepare(
             else:
                 table, note = fresh, await _begun(landing, fresh.state)
                 note = arrivals.moved(fresh.state) or note
-            if (
-                table.step.masks
-                and goes_on(table, target.number)
-                and await landing.has_rows(output.name)
-            ):
-                table = trusted(table)
+            if before and table.state.since < target.number:
+                table = with_masks_met(table, before)
             inputs.append(table)
             if note and not (full or mirror):  # a mirror's manifest gives its own reason
                 warnings.append(note)

@@ -86,10 +86,6 @@ def key_step(work: Work) -> Step:
         path=work.deletes_path,
         fields=None,
         types={name: word for name, word in step.types.items() if name in names},
-        masks=tuple(
-            mask.model_copy(update={"optional": True})
-            for mask in step.masks
-            if any(map(mask.touches, key))
-        ),
+        masks=tuple(mask.trusted() for mask in step.masks if any(map(mask.touches, key))),
         earlier_types=tuple(each for each in work.earlier_types if each.name in names),
     )

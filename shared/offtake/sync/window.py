@@ -22,7 +22,8 @@ import struct
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import aclosing, asynccontextmanager, closing
 from hashlib import sha256
-from typing import TYPE_CHECKING, NamedTuple
+from itertools import islice
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from anyio.to_thread import run_sync
 
@@ -76,6 +77,8 @@ class Window:
     ) -> None:
         self._database = database
         self._cover = cover
+        # A position is the cursor's value, so a masked cursor's is hidden in the database.
+        self._hider = cover if cover and cover.hides_cursor else None
         self._landing = landing
         # What this read has found in each slot, or 0 if it has not met that key.
         self._met = bytearray()
@@ -139,7 +142,7 @@ class Window:
                 copy = WindowRow(None, digest(_version(key, fingerprint)), position)
                 repeats[len(verdicts)] = (copy, first == _UNCHANGED)
             verdicts.append(new)
-        self._database.executemany(_PUT, sorted(changed.values()))
+        self._put(sorted(changed.values()))
         if repeats:
             further = self.admit([copy for copy, _ in repeats.values()])
             for (place, (_, old)), verdict in zip(repeats.items(), further, strict=True):
@@ -186,14 +189,10 @@ class Window:
 
     async def save(self, target: SyncTarget, name: str, floor: float = -math.inf) -> StateFile:
         """Stage what the next read needs. A keyless row that was not seen again has gone."""
-        rows = self._database.execute(
-            "SELECT key, print, position, seen FROM rows"
-            " WHERE position >= ? AND (seen OR NOT landed)",
-            [floor],
-        )
+        records = self._records(floor)
 
         def pack() -> bytes:
-            return b"".join([_RECORD.pack(*row) for row in rows.fetchmany(_SAVE_RECORDS)])
+            return b"".join([_RECORD.pack(*each) for each in islice(records, _SAVE_RECORDS)])
 
         path = f"{name}.state"
         async with self._landing.stage(target, path) as out:
@@ -208,6 +207,25 @@ class Window:
             path=path, sync_id=target.sync_id, key_version=target.key_version, **dict(out.staged())
         )
 
+    def _records(self, floor: float) -> Iterator[tuple[bytes, bytes, float, int]]:
+        # SQLite sorts bytes above every number, so each hidden position passes this.
+        found = self._database.execute(
+            "SELECT key, print, position, seen FROM rows"
+            " WHERE position >= ? AND (seen OR NOT landed)",
+            [floor],
+        )
+        while rows := found.fetchmany(_SAVE_RECORDS):
+            if self._hider:
+                shown = zip(rows, self._hider.shown(row[2] for row in rows), strict=True)
+                rows = [(*row[:2], at, row[3]) for row, at in shown if at >= floor]
+            yield from rows
+
+    def _put(self, rows: Sequence[tuple[Any, ...]]) -> None:
+        if self._hider:
+            hidden = self._hider.hidden((row[2], row[0]) for row in rows)
+            rows = [(*row[:2], at, *row[3:]) for row, at in zip(rows, hidden, strict=True)]
+        self._database.executemany(_PUT, rows)
+
     def _covered(self, rows: Sequence[WindowRow]) -> Sequence[WindowRow]:
         if self._cover is None:
             return rows
@@ -216,7 +234,7 @@ class Window:
 
     def _insert(self, records: bytes) -> None:
         rows = enumerate(_RECORD.iter_unpack(records), len(self._met))
-        self._database.executemany(_PUT, ((*row, 0, slot) for slot, row in rows))
+        self._put([(*row, 0, slot) for slot, row in rows])
         self._met += bytes(len(records) // _RECORD.size)
 
     def _find(self, keys: list[bytes]) -> dict[bytes, tuple[bytes, int, int, int]]:
@@ -241,9 +259,7 @@ def _batches(keys: list[bytes]) -> Iterator[list[bytes]]:
 async def open_window(landing: Landing, cover: "Cover | None" = None) -> AsyncIterator[Window]:
     try:
         # With no name, SQLite uses a private file that goes with the process.
-        # It holds each row's position, which a masked cursor must not leave on any disk.
-        name = ":memory:" if cover and cover.hides_cursor else ""
-        with closing(sqlite3.connect(name, check_same_thread=False)) as database:
+        with closing(sqlite3.connect("", check_same_thread=False)) as database:
             database.executescript(_SCHEMA)
             yield Window(database, landing, cover)
     except sqlite3.OperationalError:

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import replace
 from itertools import chain, islice
 
@@ -18,8 +19,9 @@ from offtake.formats.arrow.nested import Members, readable_json, records_of
 from offtake.formats.arrow.text import NULL, Array, cells_of, unquoted
 from offtake.model.errors import ReadFailed
 from offtake.model.manifest import Column, Reading
-from offtake.model.masks import KeepLast, Mask, beneath, masked_table, rules_of
+from offtake.model.masks import KeepLast, Mask, beneath, masked_table, rules_of, unproved
 from offtake.model.plan import Step
+from offtake.transforms.backlog import Backlog
 
 _BLOCK_BYTES = 64  # of SHA-256
 _TOKEN = pa.binary(64)
@@ -30,9 +32,12 @@ _elements = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
 async def masked(step: Step, read: Read, take: Take) -> Reading:
-    """Fails at the end if a mask's field was in none of the rows. Parts are judged together."""
+    """Fails at the end if a mask's field was in none of the rows, having passed none of them on."""
     maskers = [_Masker(step, mask) for mask in step.masks if mask.comes_with(step.fields)]
-    masks = [each.mask for each in maskers]
+    masks, sought = [each.mask for each in maskers], unproved(step.masks, step.fields)
+
+    def unmet() -> list[str]:
+        return [it.mask.field for it in maskers if it.mask in sought and it.missed and not it.met]
 
     def mask_all(batch: Batch) -> Batch:
         table = masked_table(batch.table, masks)
@@ -48,21 +53,22 @@ async def masked(step: Step, read: Read, take: Take) -> Reading:
                 masker.mask_objects(records, masker.mask.field)
             return Lines(table, _encoder.encode_lines(records))
 
-    with discreetly(step.masks):
-        async with in_order(mask_all, take) as put:
+    async def pass_on(batch: Batch) -> None:
+        # If the name is misspelt, these rows still hold the values that the mask was meant for.
+        if unmet():
+            await backlog.add(batch)
+        else:
+            await backlog.release(take)
+            await take(batch)
+
+    with discreetly(step.masks), closing(Backlog()) as backlog:
+        async with in_order(mask_all, pass_on) as put:
             reading = noted(step, await read(put))
-    met = {
-        masker.mask.field: masker.met
-        for at, masker in enumerate(maskers)
-        # An earlier mask on the same field, or on an object that holds it, left nothing to find.
-        if masker.met is not None
-        and all(beneath(each.field, masker.mask.field) is None for each in masks[:at])
-    }
-    for field, was_met in met.items():
-        if not (was_met or step.bounds):
-            raise not_met(step.label, field, (each.name for each in reading.fields))
+    for field in unmet():
+        raise not_met(step.label, field, (each.name for each in reading.fields))
+    met = tuple(each.mask.field for each in maskers if each.met and not each.mask.declared)
     told = {"fields": tuple(_columns(reading.fields, masks)), "masks": rules_of(masks) or None}
-    return reading.model_copy(update=told | {"masks_met": met if step.bounds else {}})
+    return reading.model_copy(update=told | {"masks_met": met})
 
 
 def _columns(columns: Sequence[Column], masks: Sequence[Mask]) -> Sequence[Column]:
@@ -89,27 +95,20 @@ class _Masker:
         self.mask = mask
         self._label = step.label
         self._key = step.mask_key.secret if step.mask_key else b""
-        # Whether some row had the field, and whether some had other things in its place.
-        self._found = self._missed = False
-
-    @property
-    def met(self) -> bool | None:
-        """None if no row could have hidden the field under another name."""
-        if self._found or self.mask.optional:
-            return True
-        return False if self._missed else None
+        self.met = False  # whether some row had the field
+        self.missed = False  # whether some row could have had it under another name
 
     def mask_columns(self, vectors: dict[str, Vector], batch: Columns) -> None:
         paths = {name: beneath(name, self.mask.field) for name in vectors}
         if batch.rows and all(path is None for path in paths.values()):
-            self._missed = True
+            self.missed = True
             # No later row has it either, and whoever reads a stream must not get these.
             if not (batch.table.sampled or self.mask.optional):
                 raise not_met(self._label, self.mask.field, vectors)
         for name, path in paths.items():
             vector = vectors[name]
             if path == "":
-                self._found = True
+                self.met = True
                 if self.mask.rule == "drop":
                     del vectors[name]
                 else:
@@ -122,11 +121,12 @@ class _Masker:
     def mask_objects(self, objects: Sequence[Members], path: str) -> None:
         paths = {key: beneath(key, path) for key in set().union(*objects)}
         if objects and all(rest is None for rest in paths.values()):
-            self._missed = True
+            self.missed = True
         for key, rest in paths.items():
             if rest is None:
                 continue
-            self._found |= not rest
+            if not rest:
+                self.met = True
             holders = [each for each in objects if key in each]
             if not rest and self.mask.rule == "drop":
                 for each in holders:
@@ -143,7 +143,7 @@ class _Masker:
         objects = {at: _members(values[at]) for at, it in enumerate(starts) if it == _OBJECT}
         arrays = {at: _elements(values[at]) for at, it in enumerate(starts) if it == _ARRAY}
         if set(starts) - {_OBJECT, _ARRAY, _NULL}:
-            self._missed = True
+            self.missed = True
         self.mask_objects([*objects.values()], path)
         if arrays:
             done = iter(self._mask_within([*chain.from_iterable(arrays.values())], path))

@@ -138,7 +138,7 @@ class FileStream(io.RawIOBase):
             yield stream
             return
         # By name, so that other files do not wait for `cryptography` to load.
-        with resolve_name("offtake.connectors.files.scratch:scratch_file")() as copy:
+        with resolve_name("offtake.store.scratch:scratch_file")() as copy:
             try:
                 shutil.copyfileobj(stream, copy, MIB)
             except OSError as error:

@@ -28,7 +28,6 @@ from offtake.connectors.files.header import total_label
 from offtake.connectors.files.layout import Layout, layout_of
 from offtake.connectors.files.packed import DAMAGE
 from offtake.connectors.files.scanner import Scanner
-from offtake.connectors.files.scratch import scratch_file
 from offtake.connectors.files.source import FileStream
 from offtake.connectors.files.table import FileTable, option
 from offtake.formats.arrow.spool import temporary_writes
@@ -36,6 +35,7 @@ from offtake.model.errors import ReadFailed, TooLarge
 from offtake.model.limits import KIB, MAX_COLUMNS, MIB
 from offtake.model.names import suggest
 from offtake.model.schema import Field
+from offtake.store.scratch import scratch_file
 
 _MAX_ROWS = 1_048_576  # Excel's own
 # Its strings and styles, and each row, are parsed whole. Real sheets unpack to 10 or 20 times.

@@ -20,7 +20,7 @@ from offtake import path
 from offtake.destinations.verification import fault_of
 from offtake.engine.batch import Batch
 from offtake.engine.lanes import lane_for
-from offtake.engine.read import Block, Emit
+from offtake.engine.read import Block, Emit, discard
 from offtake.engine.split import cut
 from offtake.engine.waits import listening
 from offtake.model import parts as sizes
@@ -29,7 +29,6 @@ from offtake.model.errors import ReadFailed
 from offtake.model.ids import new_id
 from offtake.model.lake import Extent, TableState
 from offtake.model.manifest import Reading, TableObject
-from offtake.model.names import path_of
 from offtake.model.plan import Step
 from offtake.store.records import SealedRecords
 from offtake.sync.capture.changes import SyncChanges
@@ -62,9 +61,8 @@ async def copy_in_parts(
         return None
     if not (step.capture or table.state.method == "cursor"):
         return None
-    # Only the mask key could hide bounds that are a masked field's values. And only the whole
-    # table can say whether a mask that reaches into JSON has met its field.
-    if any(not step.mask_key or len(path_of(mask.field)) > 1 for mask in step.masks):
+    # Only the mask key could hide bounds that are a masked field's values.
+    if step.masks and not step.mask_key:
         return None
     return await _PartsCopy(reader, work, mirror, emit).run()
 
@@ -117,9 +115,12 @@ class _PartsCopy:
         async def open_fields(step: Step) -> Sequence[str]:
             return await path.open_fields(step, partial(reader.read, varied(step, limit=1)))
 
+        async def trial(step: Step) -> Reading:
+            return await core.encode(step, partial(reader.read, step), discard)
+
         typed = varied(self._step, encoding=self._work.written.encoding)
         with listening(typed.label, core.stall_seconds):
-            visit = partial(cut, connector, typed, "auto", self._table.snapshot, open_fields)
+            visit = partial(cut, connector, typed, "auto", self._table.snapshot, open_fields, trial)
             steps = await core.turns.take(reader.target.tenant, visit)
         return tuple(step.bounds for step in steps if step.bounds)
 
@@ -155,7 +156,9 @@ class _PartsCopy:
     async def _copy(self, plan: _CopyPlan, number: int) -> _CopiedPart:
         reader, rows = self._reader, 0
         name = f"{self._mirror.folder}/data/{self._work.target.sync_id}-{number:05}.parquet"
-        written = varied(self._work.written, path=name, part=number)
+        # The table was split only once each mask had met its field.
+        masks = tuple(mask if mask.declared else mask.trusted() for mask in self._step.masks)
+        written = varied(self._work.written, path=name, part=number, masks=masks)
         read = partial(reader.read, varied(self._step, bounds=plan.bounds[number]))
         async with reader.landing.stage(self._target, name) as out:
 
@@ -181,10 +184,11 @@ class _PartsCopy:
                 f"The parts of {work.output} are from different moments{since}. What changed in"
                 " between lands with the next sync."
             )
+        met = tuple(field for part in parts for field in part.reading.masks_met)
         named = {"config_name": work.target.source, "table": work.output}
         named["consistency"] = "part" if is_mixed else "table"
         return Produced(
-            **dict(reading) | {"warnings": tuple(warnings)},
+            **dict(reading) | {"warnings": tuple(warnings), "masks_met": met},
             output=work.output,
             row_count=0,
             parts=tuple(it.stored.model_copy(update=named) for it in parts if it.stored.row_count),

@@ -1,4 +1,4 @@
-"""A temporary file for a source's content, which no mask has been applied to yet."""
+"""A temporary file for what may hold values that are to be masked."""
 
 import io
 import os
