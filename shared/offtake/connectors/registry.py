@@ -9,7 +9,7 @@ from typing import Any
 from offtake.connectors.access import Access
 from offtake.connectors.strings import as_url
 from offtake.connectors.vault import FolderVault, Vault
-from offtake.engine.ports import Connector
+from offtake.engine.ports import Connector, Connectors
 from offtake.extras import needs_extra
 from offtake.model.connection import Connection
 from offtake.model.errors import InvalidInput, Problem
@@ -158,7 +158,7 @@ class Registry:
     def __init__(
         self, access: Callable[[str], Access] = lambda tenant: Access(), vault: Vault | None = None
     ) -> None:
-        self._access = access
+        self.access = access
         self._vault = vault or FolderVault()
 
     def parse(self, document: Connection | Mapping[str, Any]) -> Connection:
@@ -166,7 +166,14 @@ class Registry:
 
     def open(self, tenant: str, connection: Connection) -> Connector:
         source_type = _source_type(connection.type)
-        access = replace(self._access(tenant), tenant=tenant, vault=self._vault)
+        access = replace(self.access(tenant), tenant=tenant, vault=self._vault)
         with needs_extra(source_type.extra):
             connector: Connector = resolve_name(source_type.connector)(connection, access)
         return connector
+
+
+def access_of(connectors: Connectors, tenant: str) -> Access:
+    """For what else is dialled on a tenant's word. Another port's rules are not known."""
+    if isinstance(connectors, Registry):
+        return connectors.access(tenant)
+    return Access(link_local=False, private=False, ambient_credentials=False)

@@ -19,9 +19,12 @@ import hashlib
 import secrets
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING
 from uuid import UUID
 
+from offtake.connectors.access import Access
 from offtake.destinations.iceberg.catalog import FolderCatalog, IcebergCatalog
 from offtake.destinations.log_files import LogFiles
 from offtake.destinations.owners import Owners
@@ -40,14 +43,19 @@ from offtake.model.errors import (
 from offtake.model.ids import new_id
 from offtake.model.lake import MIRROR, ROWS, SEALED, SyncManifest
 from offtake.model.manifest import Blob
+from offtake.model.mirror import CatalogEntry, MirrorTable
 from offtake.model.paths import SIGNED
-from offtake.sources.model import BOOKKEEPING, Land
+from offtake.sources.model import BOOKKEEPING, Land, Secrets
+from offtake.sources.secrets import SecretFinder
 from offtake.store.manifests import load_manifest, parse_manifest, read_record, sign_manifest
 from offtake.store.marks import mark_begun, remove_staged
 from offtake.store.objects import ObjectWriter, read_object, write_object
 from offtake.store.port import Store, write_all
 from offtake.store.prefixed import PrefixedStore
 from offtake.store.seal import Seal
+
+if TYPE_CHECKING:
+    from offtake.destinations.iceberg.rest import RestCatalog
 
 _PUBLISHED = "published"
 _SHELF = "parts"
@@ -89,6 +97,9 @@ class Lake:
     store: Store
     keys: Keyring | None = None
     sign: Sign | None = None
+    # For a source's `land.catalog`.
+    secrets: Secrets = field(default=SecretFinder(None, None), repr=False)
+    access: Access = field(default_factory=Access)
 
     def of(self, target: SyncTarget) -> "Landing":
         return Landing(self, target.tenant, target.source, target.land)
@@ -96,6 +107,7 @@ class Lake:
 
 class Landing:
     def __init__(self, lake: Lake, tenant: str, source: str, land: Land) -> None:
+        self._lake = lake
         self._keys = lake.keys
         self._sign = lake.sign
         self._tenant = tenant
@@ -106,6 +118,22 @@ class Landing:
         self.catalog: IcebergCatalog = FolderCatalog(lake.store)
         self.owners = Owners(lake.store, source, land)
         self.log = LogFiles(lake.store, self._root, source)
+
+    @cached_property
+    def rest_catalog(self) -> "RestCatalog | None":
+        if (keys := self._land.catalog) is None:
+            return None
+        # Only here, since most syncs need not wait for an HTTP client to load.
+        from offtake.destinations.iceberg.rest import RestCatalog
+        from offtake.destinations.iceberg.rest_client import CatalogClient
+
+        client = CatalogClient(keys, self._lake.secrets, self._lake.access)
+        return RestCatalog(client, self.store, keys.address)
+
+    def catalog_of(self, entry: CatalogEntry | None) -> "RestCatalog | None":
+        """None if the source has left it since. A manifest never says where a secret goes."""
+        catalog = self.rest_catalog
+        return catalog if catalog and entry and entry.address == catalog.address else None
 
     def target(self, last: SyncManifest | None, sync_id: str | None = None) -> SyncTarget:
         return SyncTarget(
@@ -217,7 +245,7 @@ class Landing:
                     ) from None
         foreign = []
         for output, mirror in manifest.mirrors.items():
-            if await self.catalog.publish(folder := f"{self._land.folder}/{output}", mirror):
+            if await self._show(folder := f"{self._land.folder}/{output}", mirror):
                 for path in mirror.removed:
                     await self.store.remove(path)
             else:
@@ -277,6 +305,12 @@ class Landing:
             if winner and winner.sync_id != target.sync_id:
                 raise Overtaken(self._source) from None
             raise
+
+    async def _show(self, folder: str, mirror: MirrorTable) -> bool:
+        if not await self.catalog.publish(folder, mirror):
+            return False
+        catalog, entry = self.catalog_of(mirror.catalog), mirror.catalog
+        return not (catalog and entry) or await catalog.publish(folder, mirror, entry.replaces)
 
     async def _chained(self, manifest: SyncManifest) -> SyncManifest:
         update: dict[str, object] = {"signed": True if self._sign else None}

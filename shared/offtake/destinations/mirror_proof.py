@@ -16,6 +16,8 @@ from offtake.store.port import Store
 
 _VERSION = re.compile(r"v([1-9][0-9]{0,11})\.metadata\.json")
 _HINT = "version-hint.text"
+# A REST catalog keeps its own beside ours. No reader of the folder takes one of these.
+_OF_CATALOG = re.compile(r"[0-9]{5,}-[0-9a-f-]{36}(\.gz)?\.metadata\.json")
 
 
 class MirrorProof:
@@ -25,11 +27,13 @@ class MirrorProof:
         self.before: MirrorTable | None = None
         # By path: every file that a sync put in its folder. Old ones may have expired.
         self.blobs: dict[str, Blob] = {}
+        self._had_catalog = False
         self._snapshots: dict[int, tuple[object, ...]] = {}
 
     def add(self, table: MirrorTable, staged: Iterable[Blob]) -> None:
         """Take in a sync that changed it."""
         self.before, self.table = self.table if self._snapshots else None, table
+        self._had_catalog |= table.catalog is not None
         own = (*table.files, *table.deletes, *table.snapshot.manifests, *staged)
         self.blobs |= {blob.path: blob for blob in own}
         snapshot = table.snapshot
@@ -40,9 +44,12 @@ class MirrorProof:
     async def metadata(self, store: Store, *, unpublished: bool) -> tuple[set[str], str | None]:
         """The metadata's own files, and what is wrong with it."""
         folder = f"{self.folder}/metadata/"
-        found = (_VERSION.fullmatch(key.removeprefix(folder)) for key in await store.keys(folder))
+        listed = [key.removeprefix(folder) for key in await store.keys(folder)]
+        found = map(_VERSION.fullmatch, listed)
         versions = {int(each[1]): folder + each[0] for each in found if each}
         names, latest = {*versions.values(), folder + _HINT}, max(versions, default=0)
+        if self._had_catalog:
+            names |= {folder + name for name in listed if _OF_CATALOG.fullmatch(name)}
         if not latest:
             return names, None if unpublished and not self.table.replaces else "It is missing."
         # Some readers follow the hint, and others look for the highest version.

@@ -38,7 +38,7 @@ async def open_lake(out: str, sign: Pem | Sign | None = None) -> AsyncIterator[L
     text = os.environ.get("OFFTAKE_KEYS")
     keys = resolve_name("offtake.keys:Keyring").parse(text) if text else None
     async with open_store(out) as store:
-        yield Lake(store, keys, users_signer(sign))
+        yield Lake(store, keys, users_signer(sign), SecretFinder.from_environment())
 
 
 async def sync_all(

@@ -2,7 +2,10 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from operator import not_
 from typing import Any, Self
+
+from pydantic import Field
 
 from offtake.model.base import Model
 from offtake.model.errors import Failed
@@ -134,6 +137,26 @@ class MirrorSnapshot(Model):
     manifests: tuple[Blob, ...]
 
 
+class CatalogEntry(Model):
+    """The REST catalog that a snapshot is for, besides its folder."""
+
+    address: str
+    # A digest of the head that it replaces there. None if the catalog had no such table.
+    replaces: str | None = None
+
+
+class CatalogStanding(Model):
+    """What that catalog had as a sync was planned."""
+
+    entry: CatalogEntry
+    is_foreign: bool = False
+    is_level: bool = False  # whether it has the mirror's last snapshot
+    # The highest that it has used, and the oldest snapshot that a tag or a branch holds there.
+    sequence: int = 0
+    column_id: int = 0
+    pinned: int | None = None
+
+
 class MirrorTable(Model):
     """One output's Iceberg table, as the sync `number` left it. Later manifests repeat it."""
 
@@ -149,6 +172,7 @@ class MirrorTable(Model):
     # What that sync has to publish: it moves `staged`, commits over `replaces`, drops `removed`.
     staged: tuple[Blob, ...] = ()
     replaces: TableHead | None = None
+    catalog: CatalogEntry | None = Field(None, exclude_if=not_)
     # Whether the table's history goes on. If not, it was missing, moved or another program's.
     continues: bool = True
     removed: tuple[str, ...] = ()

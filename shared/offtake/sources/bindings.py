@@ -60,10 +60,16 @@ def checked(source: DeclaredSource) -> Connection | None:
 
 def destinations(source: DeclaredSource) -> dict[str, list[str]]:
     """Each secret that it names, with every host that could be sent it."""
-    # Names that differ only in case or punctuation are one environment variable.
-    names = {re.sub(r"[._]", "-", slot.ref).lower() for slot in source.secrets if slot.ref}
-    hosts = sorted(set(source.connect(lambda name: MASK).secret_hosts())) if names else []
-    return dict.fromkeys(sorted(names), hosts)
+    names = [slot.ref for slot in source.secrets if slot.ref]
+    own = source.connect(lambda name: MASK).secret_hosts() if names else []
+    uses = [(name, own) for name in names]
+    if (catalog := source.land.catalog) and catalog.secret_ref:
+        uses.append((catalog.secret_ref, catalog.secret_hosts()))
+    found: dict[str, set[str]] = {}
+    for name, hosts in uses:
+        # Names that differ only in case or punctuation are one environment variable.
+        found.setdefault(re.sub(r"[._]", "-", name).lower(), set()).update(hosts)
+    return {name: sorted(found[name]) for name in sorted(found)}
 
 
 def _invalid(key: str, detail: str) -> InvalidInput:

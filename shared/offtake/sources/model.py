@@ -29,6 +29,7 @@ from offtake.model.masks import FieldRules
 from offtake.model.names import path_of
 from offtake.model.paths import safe_names
 from offtake.sources.durations import seconds_in
+from offtake.sources.rest_catalog import CatalogKeys
 from offtake.sql_models.model import Sql
 
 MAX_TABLES = 10_000
@@ -77,6 +78,9 @@ class Land(Model):
         description="With false, a mirror rewrites files in place of listing their deleted rows.",
         exclude_if=bool,
     )
+    catalog: CatalogKeys | None = Field(
+        None, description="An Iceberg REST catalog that a mirror commits to too.", exclude_if=not_
+    )
 
     @model_validator(mode="after")
     def _suits_its_format(self) -> Self:
@@ -85,8 +89,8 @@ class Land(Model):
                 "No other program could read an encrypted mirror. Remove `encrypt`, and have the"
                 " disk or the bucket encrypt it."
             )
-        if not self.is_mirror and (self.keep or not self.delete_files):
-            raise ValueError("`keep` and `deleteFiles` are only for `format: iceberg`.")
+        if not self.is_mirror and (self.keep or self.catalog or not self.delete_files):
+            raise ValueError("`keep`, `deleteFiles` and `catalog` are only for `format: iceberg`.")
         return self
 
     @property

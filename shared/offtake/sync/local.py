@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
+from offtake.connectors.registry import access_of
 from offtake.destinations.bronze import Lake, SyncTarget
 from offtake.destinations.location import check_out
 from offtake.destinations.proof import Pem, Sign, signer
@@ -102,7 +103,7 @@ async def sync_source(
         source=source, full=full, accept_drift=accept_drift, compare=compare, tables=tuple(tables)
     )
     async with open_store(out) as store:
-        lake = Lake(store, keys, signer(sign))
+        lake = Lake(store, keys, signer(sign), secret, access_of(core.connectors, tenant))
         return (await sync_one(core, lake, tenant, request, watch)).manifest
 
 

@@ -13,7 +13,7 @@ from offtake.model.base import Model
 from offtake.model.drift import Drift
 from offtake.model.lake import AS_A_MODEL, DELETES, ROWS, SEALED, Extent, TableFolder, TableState
 from offtake.model.manifest import Reading, TableObject
-from offtake.model.mirror import MirrorColumns, MirrorFile, MirrorTable
+from offtake.model.mirror import CatalogStanding, MirrorColumns, MirrorFile, MirrorTable
 from offtake.model.plan import Step
 from offtake.model.schema import Field, NamedType
 from offtake.sources.model import Lookback, OnDrift
@@ -70,6 +70,7 @@ class MirrorWork(Model):
     whole: str | None
     reads_keys: bool
     compare: bool
+    standing: CatalogStanding | None = None
 
 
 class MirrorChange(Model):

@@ -9,7 +9,7 @@ import json
 import re
 import time
 from contextlib import suppress
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from offtake.model.base import Model
 from offtake.model.errors import Conflict, Corrupt, Failed, NotFound, Unavailable
@@ -21,7 +21,7 @@ from offtake.store.port import Store, read_all, write_all
 SYNC_NUMBER = "offtake.sync-number"
 # Every reader parses the whole list. The files of those beyond it stay for `land.keep` too.
 MOST_SNAPSHOTS = 1000
-_OLD_VERSIONS = 100
+OLD_VERSIONS = 100
 _TRIES = 5
 _VERSION = re.compile(r".*/v(\d+)(\.gz)?\.metadata\.json")
 
@@ -40,6 +40,10 @@ class ForeignSnapshot(Failed):
         )
 
 
+class CatalogRefused(Failed):
+    code = "catalog_refused"
+
+
 class FoundTable(Model):
     head: TableHead
     # The highest that it has used.
@@ -48,6 +52,16 @@ class FoundTable(Model):
     schema_id: int
     # The oldest snapshot that a tag or another branch holds, by its sequence number.
     pinned: int | None = None
+
+
+class CatalogTable(NamedTuple):
+    """As a REST catalog has it."""
+
+    found: FoundTable
+    digest: str  # of its head
+    # Of the sync that made its current snapshot. None if another program made it, or went back.
+    number: int | None
+    shape: object  # of its current schema
 
 
 class IcebergCatalog(Protocol):
@@ -72,20 +86,12 @@ class FolderCatalog:
             return None
         if await read_record(self._store.read, _hint(folder)) != b"%d" % version:
             await self._point(folder)
-        held = _pinned(metadata)
-        snapshots = (each for each in metadata.get("snapshots", ()) if each["snapshot-id"] in held)
-        return FoundTable(
-            head=_head(metadata),
-            sequence=metadata.get("last-sequence-number", 0),
-            column_id=metadata["last-column-id"],
-            schema_id=max((each["schema-id"] for each in metadata.get("schemas", ())), default=0),
-            pinned=min((each.get("sequence-number", 0) for each in snapshots), default=None),
-        )
+        return found_in(metadata)
 
     async def publish(self, folder: str, mirror: MirrorTable) -> bool:
         for _ in range(_TRIES):
             version, metadata = await self._latest(folder)
-            if (metadata and _head(metadata)) != mirror.replaces:
+            if (metadata and head_of(metadata)) != mirror.replaces:
                 await self._point(folder)
                 return _has_passed(metadata, mirror)
             base = metadata if metadata and mirror.continues else _blank(mirror)
@@ -114,7 +120,7 @@ class FolderCatalog:
             if key.endswith(".gz.metadata.json"):
                 data = gzip.decompress(data)
             metadata = json.loads(data)
-            _head(metadata)
+            head_of(metadata)
         except NotFound:
             raise Unavailable(f"{key} was removed while it was read.") from None
         except (ValueError, LookupError, TypeError, OSError):
@@ -131,7 +137,7 @@ class FolderCatalog:
             await write_all(self._store, _hint(folder), b"%d" % latest)
             written = latest
         for version, key in versions.items():
-            if version < latest - _OLD_VERSIONS:
+            if version < latest - OLD_VERSIONS:
                 await self._store.remove(key)
 
 
@@ -139,7 +145,30 @@ def _hint(folder: str) -> str:
     return f"{folder}/metadata/version-hint.text"
 
 
-def _head(metadata: Metadata) -> TableHead:
+def found_in(metadata: Metadata) -> FoundTable:
+    held = pinned_in(metadata)
+    snapshots = (each for each in metadata.get("snapshots", ()) if each["snapshot-id"] in held)
+    return FoundTable(
+        head=head_of(metadata),
+        sequence=metadata.get("last-sequence-number", 0),
+        column_id=metadata["last-column-id"],
+        schema_id=max((each["schema-id"] for each in metadata.get("schemas", ())), default=0),
+        pinned=min((each.get("sequence-number", 0) for each in snapshots), default=None),
+    )
+
+
+def shape_of(type_: Any) -> object:
+    """Of a type or a list of fields: all that decides a reader's rows, however it is spelled."""
+    if isinstance(type_, list):
+        return [(each["id"], each["name"], shape_of(each["type"])) for each in type_]
+    if isinstance(type_, str):
+        return type_.replace(" ", "")
+    if "element" in type_:
+        return type_["element-id"], shape_of(type_["element"])
+    return shape_of(type_.get("fields", "map"))
+
+
+def head_of(metadata: Metadata) -> TableHead:
     snapshot = metadata.get("current-snapshot-id")
     return TableHead(
         uuid=metadata.get("table-uuid", ""),
@@ -150,7 +179,7 @@ def _head(metadata: Metadata) -> TableHead:
     )
 
 
-def _pinned(metadata: Metadata) -> set[int]:
+def pinned_in(metadata: Metadata) -> set[int]:
     return {ref["snapshot-id"] for name, ref in metadata.get("refs", {}).items() if name != "main"}
 
 
@@ -160,7 +189,7 @@ def _has_passed(metadata: Metadata | None, mirror: MirrorTable) -> bool:
         return False
     summaries = (each.get("summary", {}) for each in metadata.get("snapshots", ()))
     is_later = any(int(each.get(SYNC_NUMBER, 0)) > mirror.number for each in summaries)
-    return is_later or _head(metadata) == mirror.head
+    return is_later or head_of(metadata) == mirror.head
 
 
 def _blank(mirror: MirrorTable) -> Metadata:
@@ -198,7 +227,7 @@ def _with_snapshot(metadata: Metadata, mirror: MirrorTable, manifest_list: str) 
             }
         )
     recent = (e for e in snapshots[-MOST_SNAPSHOTS:] if e["sequence-number"] >= mirror.kept_from)
-    kept = {new.id, *_pinned(metadata), *(each["snapshot-id"] for each in recent)}
+    kept = {new.id, *pinned_in(metadata), *(each["snapshot-id"] for each in recent)}
     snapshots = [each for each in snapshots if each["snapshot-id"] in kept]
     # Readers take each entry to hold until the next, so the log may have no gap.
     gaps = (at + 1 for at, each in enumerate(log) if each["snapshot-id"] not in kept)

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from offtake.catalog.freshness import TableSuccess
 from offtake.catalog.records import JobRecord, Task
+from offtake.connectors.registry import access_of
 from offtake.destinations.bronze import Lake, Landing, SyncTarget
 from offtake.destinations.service import StoredResult, open_landed, sign_landed
 from offtake.engine.core import Core
@@ -22,7 +23,7 @@ from offtake.pipeline.kinds.port import Committed, Output, Planned, receipts_of
 from offtake.pipeline.lifecycle import Undecided
 from offtake.pipeline.platform import Platform
 from offtake.pipeline.runtime import explain, persist
-from offtake.sources.model import DeclaredSource
+from offtake.sources.model import DeclaredSource, Land
 from offtake.sync.capture.consumer import LogConsumer
 from offtake.sync.commit import REFUSALS
 from offtake.sync.job import Sync, SyncRequest
@@ -36,7 +37,9 @@ STAGING = "staging:"
 
 def lake_of(platform: Platform, tenant: str) -> Lake:
     keys = platform.keys
-    return Lake(platform.land(tenant), keys, keys.signing_key(keys.current, tenant))
+    sign = keys.signing_key(keys.current, tenant)
+    access = access_of(platform.engine.connectors, tenant)
+    return Lake(platform.land(tenant), keys, sign, platform.secrets(tenant), access)
 
 
 async def engine_for(platform: Platform, tenant: str, source: DeclaredSource) -> Core:
@@ -142,6 +145,7 @@ class SyncKind:
         return await open_landed(self._lake.store, self._platform.keys, self._tenant, announced)
 
     async def _commit(self, prepared: Prepared, tasks: Sequence[Task]) -> Committed:
+        prepared = await self._with_applied_catalog(prepared)
         target, lake, keys = prepared.target, self._lake, self._platform.keys
         sync = Sync(self._platform.engine, lake, self._tenant)
         sync.prepared = prepared
@@ -165,6 +169,17 @@ class SyncKind:
         ]
         whole = not (request and request.tables)
         return Committed(outcome, [_staging(target)], manifest.drift, synced, whole)
+
+    async def _with_applied_catalog(self, prepared: Prepared) -> Prepared:
+        """A commit waits for a catalog that refuses it. Applying another, or none, ends that."""
+        target = prepared.target
+        if target.land.catalog is None:
+            return prepared
+        async with (await self._platform.catalogs.of(self._tenant)).read() as session:
+            applied = await session.sources.get(target.source)
+        catalog = Land.model_validate(applied.land).catalog if applied else None
+        land = target.land.model_copy(update={"catalog": catalog})
+        return prepared.model_copy(update={"target": target.model_copy(update={"land": land})})
 
     async def _connected(self, request: SyncRequest) -> Sync:
         engine = await engine_for(self._platform, self._tenant, request.source)

@@ -18,6 +18,7 @@ from offtake.model.errors import Corrupt, InexactValue, OfftakeError
 from offtake.model.lake import TableFolder
 from offtake.model.manifest import Blob, TableObject
 from offtake.model.mirror import MirrorFile, MirrorSnapshot, MirrorTable, TableHead
+from offtake.sync.mirror.catalog import check_unchanged
 from offtake.sync.mirror.cleanup import Cleanup
 from offtake.sync.mirror.files import files_of
 from offtake.sync.records import MirrorChange, MirrorWork, Prepared, Produced, Work
@@ -67,18 +68,25 @@ async def _folders(
             except Corrupt as error:
                 error.fix = f"Sync with --full --table {work.output}."
                 raise
-        table = await cleanup.of(work.output, table, mirror.found.pinned if mirror.found else None)
+        pins = (each.pinned for each in (mirror.found, mirror.standing) if each)
+        pinned = min((each for each in pins if each is not None), default=None)
+        table = await cleanup.of(work.output, table, pinned)
         if table.number == prepared.target.number:
             found = await landing.catalog.find(mirror.folder)
             if (found and found.head) != table.replaces:
                 raise ForeignSnapshot(mirror.folder)
+            await check_unchanged(landing, mirror.folder, mirror.standing)
         folders[work.output] = replace(folders[work.output], mirror=table)
     return folders
 
 
 def _owes(work: Work, table: MirrorTable) -> bool:
-    """Whether `deleteFiles: false` was set after delete files were written."""
-    return bool(table.deletes) and not work.target.land.delete_files
+    """Whether it needs a new snapshot of the same rows, for its catalog or its `deleteFiles`."""
+    standing = work.mirror and work.mirror.standing
+    if (standing and standing.entry.address) != (table.catalog and table.catalog.address):
+        return True
+    is_behind = standing and not standing.is_level
+    return bool(is_behind or (table.deletes and not work.target.land.delete_files))
 
 
 def _next(
@@ -114,7 +122,8 @@ def _next(
             [*base.deletes, *change.deletes],
             delete_files=target.land.delete_files,
         )
-    snapshot_id, sequence = secrets.randbits(62) + 1, (found.sequence if found else 0) + 1
+    snapshot_id = secrets.randbits(62) + 1
+    sequence = max(each.sequence if each else 0 for each in (found, mirror.standing)) + 1
     bounded = key.bounded if key else None
 
     def landed(file: MirrorFile) -> MirrorFile:
@@ -180,6 +189,7 @@ def _next(
         ),
         staged=(*_blobs(staged), *manifests),
         replaces=found.head if found else None,
+        catalog=mirror.standing.entry if mirror.standing else None,
         continues=mirror.continues,
         cleaned=base.cleaned if base and base.cleaned < base.last_retired else target.number - 1,
         last_retired=target.number if base else 0,

@@ -17,6 +17,7 @@ from offtake.model.mirror import MirrorColumns, MirrorTable
 from offtake.model.names import join_name
 from offtake.sync import drift
 from offtake.sync.inventory import Inventory
+from offtake.sync.mirror.catalog import standing_of
 from offtake.sync.records import Input, MirrorWork, Work
 from offtake.sync.steps import varied
 
@@ -50,8 +51,10 @@ async def plan_mirror(
     folder = f"{target.land.folder}/{table.state.output}"
     async with landing.racing(target):
         found = await landing.catalog.find(folder)
-        is_ours = bool(found and base and found.head == base.head)
-        if found and not (is_ours or full):
+        standing = await standing_of(landing, folder, base)
+        is_foreign = bool(standing and standing.is_foreign)
+        is_ours = bool(found and base and found.head == base.head) and not is_foreign
+        if (found or is_foreign) and not (is_ours or full):
             await landing.owners.check(table.state.output)
             raise ForeignSnapshot(folder)
     step = table.step
@@ -84,22 +87,28 @@ async def plan_mirror(
         continues=continues,
         columns=base.columns
         if base and continues
-        else MirrorColumns(last_id=found.column_id if found else 0),
+        else MirrorColumns(
+            last_id=max(each.column_id if each else 0 for each in (found, standing))
+        ),
         settings=settings,
         key=() if table.state.model else _key(inventory, table),
         whole=whole,
         reads_keys=table.state.method == "cursor" and not ignores,
         compare=compare,
+        standing=standing,
     )
 
 
 def notes(mirror: MirrorWork, table: Input) -> list[str]:
     """What the user should know of how the table is replaced."""
     found, base, name = mirror.found, mirror.base, table.state.output
-    if found and not (base and found.head == base.head):
+    standing, left = mirror.standing, base.catalog if base else None
+    if (found and not (base and found.head == base.head)) or (standing and standing.is_foreign):
         return [f"Another program had written to {name}. Its snapshots were dropped."]
     if base and table.step.masks and base.settings != mirror.settings:
         return [f"Earlier snapshots of {name} stay as they were landed, until land.keep is over."]
+    if left and not (standing and standing.entry.address == left.address):
+        return [f"The catalog at {left.address} gets no more of {name}'s changes. Drop it there."]
     return []
 
 
