@@ -235,6 +235,7 @@ def test_client_credentials_and_a_token_that_expires(listed, catalog, front):
     listed.declare(land=land(catalog=through(front, clientId="me"))).sync()
 
     assert rows(catalog) == listed.source()
+    assert front.paths.count("/v1/oauth/tokens") == 2
     assert not in_lake(listed.lake, "token-")
 
 

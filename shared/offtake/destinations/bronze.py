@@ -20,7 +20,6 @@ import secrets
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import TYPE_CHECKING
 from uuid import UUID
 
@@ -46,6 +45,7 @@ from offtake.model.manifest import Blob
 from offtake.model.mirror import CatalogEntry, MirrorTable
 from offtake.model.paths import SIGNED
 from offtake.sources.model import BOOKKEEPING, Land, Secrets
+from offtake.sources.rest_catalog import CatalogKeys
 from offtake.sources.secrets import SecretFinder
 from offtake.store.manifests import load_manifest, parse_manifest, read_record, sign_manifest
 from offtake.store.marks import mark_begun, remove_staged
@@ -100,6 +100,20 @@ class Lake:
     # For a source's `land.catalog`.
     secrets: Secrets = field(default=SecretFinder(None, None), repr=False)
     access: Access = field(default_factory=Access)
+    _catalogs: dict[CatalogKeys, "RestCatalog"] = field(
+        default_factory=dict, init=False, repr=False
+    )
+
+    def catalog(self, keys: CatalogKeys) -> "RestCatalog":
+        """The same one each time, so that `--follow` does not log in for every look."""
+        # Only here, since most syncs need not wait for an HTTP client to load.
+        from offtake.destinations.iceberg.rest import RestCatalog
+        from offtake.destinations.iceberg.rest_client import CatalogClient
+
+        if keys not in self._catalogs:
+            client = CatalogClient(keys, self.secrets, self.access)
+            self._catalogs[keys] = RestCatalog(client, self.store, keys.address)
+        return self._catalogs[keys]
 
     def of(self, target: SyncTarget) -> "Landing":
         return Landing(self, target.tenant, target.source, target.land)
@@ -119,16 +133,9 @@ class Landing:
         self.owners = Owners(lake.store, source, land)
         self.log = LogFiles(lake.store, self._root, source)
 
-    @cached_property
+    @property
     def rest_catalog(self) -> "RestCatalog | None":
-        if (keys := self._land.catalog) is None:
-            return None
-        # Only here, since most syncs need not wait for an HTTP client to load.
-        from offtake.destinations.iceberg.rest import RestCatalog
-        from offtake.destinations.iceberg.rest_client import CatalogClient
-
-        client = CatalogClient(keys, self._lake.secrets, self._lake.access)
-        return RestCatalog(client, self.store, keys.address)
+        return self._lake.catalog(self._land.catalog) if self._land.catalog else None
 
     def catalog_of(self, entry: CatalogEntry | None) -> "RestCatalog | None":
         """None if the source has left it since. A manifest never says where a secret goes."""

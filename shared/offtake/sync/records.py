@@ -72,6 +72,14 @@ class MirrorWork(Model):
     compare: bool
     standing: CatalogStanding | None = None
 
+    @property
+    def owes_catalog(self) -> bool:
+        """Whether its REST catalog came, went or fell behind, which calls for a new snapshot."""
+        last = self.base.catalog if self.base else None
+        if self.standing is None:
+            return last is not None
+        return not (self.standing.is_level and last and last.address == self.standing.entry.address)
+
 
 class MirrorChange(Model):
     """What goes with a task's rows into the mirror's next snapshot."""

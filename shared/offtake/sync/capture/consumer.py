@@ -91,6 +91,8 @@ class LogConsumer:
         last = await self.landing.manifest(prepared.target.number - 1)
         if last is None or prepared.table_drift:
             return None
+        if any(work.mirror and work.mirror.owes_catalog for work in prepared.work):
+            return None
         landed = {state.id: state for state in last.tables}
         captured = [table for table in inputs if table.state.log]
         for table in (table for table in inputs if not table.state.log):

@@ -82,10 +82,7 @@ async def _folders(
 
 def _owes(work: Work, table: MirrorTable) -> bool:
     """Whether it needs a new snapshot of the same rows, for its catalog or its `deleteFiles`."""
-    standing = work.mirror and work.mirror.standing
-    if (standing and standing.entry.address) != (table.catalog and table.catalog.address):
-        return True
-    is_behind = standing and not standing.is_level
+    is_behind = work.mirror and work.mirror.owes_catalog
     return bool(is_behind or (table.deletes and not work.target.land.delete_files))
 
 
