@@ -11,7 +11,7 @@ from bson import Decimal128
 from benchmarks.bench import Bench
 from benchmarks.checks import WrongOutput
 from benchmarks.results import Result, Sample, Target, figure
-from benchmarks.sections.sync import SYNC
+from benchmarks.syncs import SYNC
 from benchmarks.ways import Way, timed
 from tests.servers.database import Database
 from tests.servers.mongodb import MongoDb

@@ -10,9 +10,9 @@ from benchmarks.bench import Bench
 from benchmarks.checks import WrongOutput, check_rows, first
 from benchmarks.results import Result, Sample, Target, Timing
 from benchmarks.sources import Origin
-from benchmarks.ways import OFFTAKE, Way, offtake_run, timed
+from benchmarks.syncs import SYNC, declare
+from benchmarks.ways import Way, offtake_run, timed
 
-SYNC = (OFFTAKE, "sync", "shop.yaml", "--out", "lake")
 NEW_ROWS = 100
 
 _TIED = """
@@ -51,7 +51,7 @@ def run(bench: Bench) -> Iterator[Result]:
     read: list[int] = []
 
     def sync(origin: Origin, folder: Path, added: int = 0) -> Sample:
-        _write_source(folder, origin, incremental={"cursor": "updated_at"})
+        declare(folder, origin.connection, origin.table, incremental={"cursor": "updated_at"})
         sample = timed(SYNC, folder, origin.server)
         check_rows("A sync", folder, first(origin.dataset.rows + added))
         return sample
@@ -73,7 +73,7 @@ def run(bench: Bench) -> Iterator[Result]:
         return sample
 
     def totals(folder: Path) -> Sample:
-        _write_source(folder, orders)
+        declare(folder, orders.connection, table)
         (folder / "ingest").mkdir()
         (folder / "ingest/totals.sql").write_text(_TOTALS.format(table="shop"))
         sample = timed(SYNC, folder, orders.server)
@@ -99,13 +99,6 @@ def run(bench: Bench) -> Iterator[Result]:
     ]
     timings = [plain, whole, later, first_tied, again, model]
     yield Result(f"Syncs from PostgreSQL, {rows:,} rows", timings, targets)
-
-
-def _write_source(folder: Path, origin: Origin, **more: object) -> None:
-    spec = {"type": "connection", "connection": "db", "read": {"tables": [origin.table]}, **more}
-    source = {"apiVersion": "offtake/v1", "kind": "Source", "metadata": {"name": "shop"}}
-    (folder / "shop.yaml").write_text(json.dumps(source | {"spec": spec}))
-    (folder / "db.yaml").write_text(json.dumps(origin.connection | {"configName": "db"}))
 
 
 def _parsed(lines: str) -> list[dict[str, object]]:
