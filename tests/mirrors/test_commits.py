@@ -4,6 +4,7 @@ import errno
 import json
 import os
 import tempfile
+from contextvars import Context
 from itertools import count
 from pathlib import Path
 
@@ -39,7 +40,7 @@ class Interrupted(Faulty):
         self.left -= 1
         if self.left == -1:
             with anyio.from_thread.start_blocking_portal() as portal:
-                portal.call(self.meanwhile)
+                Context().run(portal.call, self.meanwhile)  # or it would read on this sync's lane
 
 
 class Syncs:
