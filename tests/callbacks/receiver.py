@@ -1,6 +1,7 @@
 """A receiver of callbacks, on a loopback port."""
 
 import json
+import ssl
 import threading
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -27,10 +28,15 @@ class Receiver(ThreadingHTTPServer):
 
     request_queue_size = 128
 
-    def __init__(self, statuses):
+    def __init__(self, statuses, certificates):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.statuses, self.calls, self.closing = list(statuses), [], threading.Event()
         self.url = f"http://127.0.0.1:{self.server_port}/hook?token=hunter2"
+        if certificates:
+            context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+            context.load_cert_chain(certificates.certificate, certificates.key)
+            self.socket = context.wrap_socket(self.socket, server_side=True)
+            self.url = self.url.replace("http://", "https://")
 
     async def called(self, times=1):
         await eventually(lambda: len(self.calls) >= times, timeout=30)
@@ -54,8 +60,8 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def receiving(*statuses):
-    with Receiver(statuses or [204]) as receiver:
+def receiving(*statuses, certificates=None):
+    with Receiver(statuses or [204], certificates) as receiver:
         threading.Thread(target=receiver.serve_forever, args=[0.01]).start()
         try:
             yield receiver

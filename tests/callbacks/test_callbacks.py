@@ -1,6 +1,8 @@
 import time
 from dataclasses import replace
+from unittest.mock import Mock
 
+import httpx
 import pytest
 from standardwebhooks import Webhook, WebhookVerificationError
 
@@ -13,6 +15,7 @@ from offtake_planner.courier import RETRY_SECONDS, Courier
 from tests.callbacks.receiver import SILENT, receiving
 from tests.folders import files_under
 from tests.pipeline.harness import TENANT, job
+from tests.servers import certificates
 from tests.service_sync.conftest import catalog_url, idle, logs, service
 from tests.service_sync.harness import open_service
 from tests.waiting import eventually
@@ -60,6 +63,26 @@ async def test_the_final_event_arrives_signed_and_is_sent_until_taken(tmp_path, 
         assert not any(
             b"hunter2" in (service.home / each).read_bytes() for each in files_under(service.home)
         )
+
+
+async def test_https_needs_a_trusted_certificate_and_loads_the_authorities_once(
+    tmp_path, monkeypatch
+):
+    issued = certificates.issue(tmp_path)
+    async with open_service(tmp_path) as service, courier(service):
+        with receiving(503, 503, 204, certificates=issued) as receiver:
+            job_id = await cancelled(service, receiver.url)
+            refused = await callback(service, job_id, lambda it: it.get("error"))
+            assert "certificate was not accepted" in refused["error"]
+            assert receiver.calls == []
+
+            # Loading them blocks the planner, which a failing receiver must not do at each attempt.
+            load = Mock(wraps=httpx.create_ssl_context)
+            monkeypatch.setattr(httpx, "create_ssl_context", load)
+            monkeypatch.setenv("SSL_CERT_FILE", str(issued.ca))
+            await callback(service, job_id, lambda it: it["state"] == "delivered")
+    assert [call.event["subject"] for call in receiver.calls] == [job_id] * 3
+    assert load.call_count == 1
 
 
 async def test_a_stopped_courier_loses_nothing_and_the_secret_outlasts_the_keys(tmp_path):

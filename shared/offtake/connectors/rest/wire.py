@@ -6,13 +6,14 @@ our keys, read .netrc and inflate a reply without limit.
 
 import io
 import logging
+import os
 import ssl
 import urllib.request
 import zlib
 from collections.abc import AsyncIterator
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from urllib.parse import urljoin
 
 import anyio
@@ -167,7 +168,15 @@ class HttpWire:
 
     @cached_property
     def _context(self) -> ssl.SSLContext:
-        return (self._tls and tls_context(self._tls)) or httpx.create_ssl_context()
+        named = os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR")
+        return (self._tls and tls_context(self._tls)) or _default_context(named)
+
+
+@lru_cache(maxsize=1)
+def _default_context(named: tuple[str | None, str | None]) -> ssl.SSLContext:
+    """Kept for as long as the environment names the same authorities. Loading them blocks the
+    event loop, and a failing callback gets a new wire for each attempt."""
+    return httpx.create_ssl_context()
 
 
 async def _read(response: httpx.Response, label: str) -> bytes:
