@@ -1,10 +1,13 @@
 """A job that kills its worker fails, and no other does."""
 
+import itertools
 import sys
 
 import anyio
 import pytest
 
+from offtake.model.errors import WorkerLost
+from offtake.pipeline.kinds.extraction import ExtractionKind
 from tests.pipeline.faults import Wrapper
 from tests.pipeline.harness import TENANT, job, open_pipeline, sqlite_connection
 
@@ -29,6 +32,24 @@ async def test_a_job_that_kills_the_process_fails_alone(tmp_path, stage):
         async with (await pipeline.platform.catalogs.of(TENANT)).read() as session:
             [task] = await session.tasks.of_job(good)
         assert (task.failures, task.losses) == (0, 0)
+
+
+async def test_a_job_fails_if_its_worker_never_lives_to_finish_a_shared_snapshot(
+    tmp_path, monkeypatch
+):
+    """Each table in turn is read whole, and then read again because the other was lost."""
+    read, reads = ExtractionKind.read, itertools.count(1)
+
+    async def lose_every_second(*arguments):
+        if next(reads) % 2 == 0:
+            raise WorkerLost("It died.")
+        return await read(*arguments)
+
+    monkeypatch.setattr(ExtractionKind, "read", lose_every_second)
+    async with open_pipeline(tmp_path, backoff_seconds=0.001) as pipeline, pipeline.roles():
+        await pipeline.connect(sqlite_connection(tmp_path, f"{ORDERS}; CREATE TABLE more (id)"))
+        job_id = await pipeline.submit(job(["orders", "more"], consistency="job"))
+        assert (await pipeline.outcome(job_id)).error.code == "worker_lost"
 
 
 async def test_clean_shutdowns_while_planning_are_not_counted(idle):

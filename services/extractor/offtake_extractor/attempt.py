@@ -227,7 +227,10 @@ class Attempt:
         async with self._changes:
             async with self._change(batch=True) as (change, job, task):
                 task.state, task.slots, task.reading = TaskState.STREAMED, 1, reading.document()
-                task.losses = 0
+                # Another task's loss sends this one round again, which would never end if
+                # each forgot its own losses in turn.
+                if task.role is None:
+                    task.losses = 0
                 lifecycle.send_close(change, task, self.stream)
                 following = await _follow(change, job, task)
                 await change.session.tasks.save(task)
