@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 
-async def eventually(condition: Callable[[], Any], timeout: float = 10) -> Any:
+async def eventually(condition: Callable[[], Any], timeout: float = 10, pause: float = 0.02) -> Any:
     """Call `condition`, plain or async, until it returns something true, and return that."""
     deadline = time.monotonic() + timeout
     while True:
@@ -16,4 +16,4 @@ async def eventually(condition: Callable[[], Any], timeout: float = 10) -> Any:
             return result
         if time.monotonic() > deadline:
             raise AssertionError(f"Still {result!r} after {timeout} s")
-        await asyncio.sleep(0.02)
+        await asyncio.sleep(pause)

@@ -11,8 +11,9 @@ from tests.waiting import eventually
 
 class Api:
     def __init__(self, port, token):
+        self.url = f"http://{HOST}:{port}"
         self._client = httpx.Client(
-            base_url=f"http://{HOST}:{port}",
+            base_url=self.url,
             headers={"Authorization": f"Bearer {token}"},
             timeout=PATIENCE,
             trust_env=False,
@@ -21,8 +22,11 @@ class Api:
     def close(self):
         self._client.close()
 
+    def request(self, method, path, body=None):
+        return self._client.request(method, path, json=body)
+
     def call(self, method, path, body=None):
-        reply = self._client.request(method, path, json=body)
+        reply = self.request(method, path, body)
         assert reply.is_success, reply.text
         return reply
 

@@ -2,15 +2,18 @@
 
 import asyncio
 from collections import Counter, defaultdict
+from datetime import UTC, datetime
 from functools import partial
 
 from tests.cluster.harness import WORKERS
+from tests.cluster.process import PATIENCE
+from tests.waiting import eventually
 
-REPLICAS = 2
+PROCESSES = {"intake": 1, **dict.fromkeys(WORKERS, 2)}
 
 
 class Chaos:
-    def __init__(self, cluster, rng, *, servers, proxies):
+    def __init__(self, cluster, rng, *, catalog, proxies):
         self.done = Counter()
         self._cluster = cluster
         self._rng = rng
@@ -18,7 +21,10 @@ class Chaos:
         self._frozen = set()
         self._busy = defaultdict(asyncio.Lock)
         self._once_a_round = {
-            **{f"restart {name}": partial(self._restart, it) for name, it in servers.items()},
+            "kill broker": partial(self._on_broker, self._crash),
+            "freeze broker": partial(self._on_broker, self._freeze_broker),
+            "restart catalog": partial(self._restart, catalog),
+            "kill intake": partial(self._kill, "intake"),
         }
         self._twice_a_round = {
             **{f"kill {role}": partial(self._kill, role) for role in WORKERS},
@@ -27,7 +33,7 @@ class Chaos:
         }
 
     def plan(self, count):
-        """The first ten hold one fault of each kind. Restarts, which are slow, then come less."""
+        """It opens with one fault of each kind. Those that are slow to undo then come less."""
         names = [*self._once_a_round, *self._twice_a_round]
         planned = []
         while len(planned) < count:
@@ -35,18 +41,24 @@ class Chaos:
             names = [*self._once_a_round, *self._twice_a_round, *self._twice_a_round]
         return [(name, self._rng.random()) for name in planned[:count]]
 
+    async def turn_of(self, name):
+        """Wait until `inflict` can begin at once. Only one broker is ever down."""
+        await self._lock(name).acquire()
+
     async def inflict(self, name, severity):
-        async with self._busy[name]:
-            await (self._once_a_round | self._twice_a_round)[name](severity)
+        self._note(f"{name} ({severity:.2f})")
+        await (self._once_a_round | self._twice_a_round)[name](severity)
+        self._note(f"{name} is over")
+        self._lock(name).release()
         self.done[name] += 1
 
     async def supervise(self):
-        """Replace dead workers, as an orchestrator would."""
+        """Replace dead processes, as an orchestrator would."""
         while True:
-            for role in WORKERS:
-                for _ in range(REPLICAS - len(self._cluster.running(role))):
+            for role, count in PROCESSES.items():
+                for _ in range(count - len(self._cluster.running(role))):
                     self._cluster.spawn(role)
-            await asyncio.sleep(0.5)
+            await asyncio.sleep(0.25)
 
     def crashes(self):
         """Logs of the processes that died unasked. One may refuse to start during an outage."""
@@ -57,14 +69,23 @@ class Chaos:
             if process.logged("started") or "Traceback" in process.log.read_text()
         ]
 
+    def _lock(self, name):
+        return self._busy["broker" if name.endswith("broker") else name]
+
+    def _note(self, text):
+        with (self._cluster.folder / "faults.log").open("a") as log:
+            print(datetime.now(UTC).isoformat(), text, file=log)
+
     async def _victim(self, role, severity):
         """A process that is at work, since one that is still starting has nothing to lose."""
-        for _ in range(600):
+
+        def at_work():
             running = self._cluster.running(role)
-            if ready := [p for p in running if p not in self._frozen and p.logged("started")]:
-                return ready[int(severity * 1000) % len(ready)]
-            await asyncio.sleep(0.2)
-        raise AssertionError(f"No {role} is running")
+            return [it for it in running if it not in self._frozen and it.logged("started")]
+
+        process = _one_of(await eventually(at_work, PATIENCE, pause=0.2), severity)
+        self._note(f"it falls on {process.log.stem}")
+        return process
 
     async def _kill(self, role, severity):
         process = await self._victim(role, severity)
@@ -75,9 +96,27 @@ class Chaos:
         process = await self._victim(role, severity)
         self._frozen.add(process)
         process.freeze()
-        await asyncio.sleep(3 * severity * self._cluster.settings["OFFTAKE_LEASE_SECONDS"])
+        await asyncio.sleep(2 * severity * self._cluster.settings["OFFTAKE_LEASE_SECONDS"])
         process.thaw()
         self._frozen.remove(process)
+
+    async def _on_broker(self, fault, severity):
+        brokers = self._cluster.kafka
+
+        async def is_whole():
+            return await asyncio.to_thread(brokers.replicas_in_sync) == len(brokers.nodes)
+
+        await fault(_one_of(brokers.nodes, severity), severity)
+        await eventually(is_whole, PATIENCE, pause=0.5)
+
+    async def _freeze_broker(self, broker, severity):
+        """Mostly for long enough that its partitions go to the others."""
+        with broker.frozen():
+            await asyncio.sleep(2 + 6 * severity)
+
+    async def _crash(self, server, severity):
+        server.kill()
+        await asyncio.to_thread(server.start)
 
     async def _restart(self, server, severity):
         await asyncio.to_thread(server.kill if severity > 0.3 else server.stop)
@@ -87,5 +126,9 @@ class Chaos:
     async def _cut(self, proxy, severity):
         proxy.refuse()
         proxy.cut()
-        await asyncio.sleep(4 * severity)
+        await asyncio.sleep(2 * severity)
         proxy.restore()
+
+
+def _one_of(items, severity):
+    return items[int(severity * 1000) % len(items)]

@@ -120,7 +120,8 @@ class Cluster:
     async def publish(self, *messages, topic="jobs", partition=-1):
         """Each is a document, or text that goes as it is. Waits for a broker that is down."""
         lines = [text if isinstance(text, str) else json.dumps(text) for text in messages]
-        command = [*self._kcat, "-P", "-t", self.topic(topic), "-p", str(partition)]
+        once = ["-X", "enable.idempotence=true"]
+        command = [*self._kcat, *once, "-P", "-t", self.topic(topic), "-p", str(partition)]
         await asyncio.to_thread(run, command, "\n".join(lines) + "\n", timeout=PATIENCE)
 
     def dead_letters(self):
@@ -131,7 +132,9 @@ class Cluster:
         """Every event so far, or those with this requestId, as often as each was sent."""
         *lines, self._unfinished = (self._unfinished + self._outcomes.read()).split(b"\n")
         self._events += map(json.loads, lines)
-        return [event for event in self._events if request_id in (..., event["data"]["requestId"])]
+        if request_id is ...:
+            return list(self._events)
+        return [event for event in self._events if event["data"]["requestId"] == request_id]
 
     def story(self, request_id):
         """The types of a request's distinct events, in sequence."""

@@ -49,7 +49,7 @@ class Process:
     def logged(self, event):
         """The log's lines of this event."""
         lines = self.log.read_text().split("\n")[:-1]
-        entries = [json.loads(line) for line in lines if line.startswith("{")]
+        entries = [json.loads(line) for line in lines if line.startswith("{") and event in line]
         return [entry for entry in entries if entry.get("event") == event]
 
     async def started(self):

@@ -1,6 +1,8 @@
 import asyncio
+import json
 import secrets
 from concurrent.futures import ThreadPoolExecutor
+from typing import Self
 
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.errors import for_code
@@ -24,7 +26,9 @@ class Kafka(Server):
         self, address: str | None = None, settings: dict[str, object] | None = None
     ) -> None:
         super().__init__(address)
-        self._settings = settings or {}
+        self.settings = settings or {}
+        self.cluster_id = secrets.token_urlsafe(16)
+        self.controller = f"{self.host}:{free_port()}"
         self._sasl_port = free_port()
 
     @property
@@ -74,16 +78,14 @@ class Kafka(Server):
         lines = [f"{name}={value}\n" for name, value in self._properties().items()]
         (self.directory / "server.properties").write_text("".join(lines))
 
-        cluster = secrets.token_urlsafe(16)
         logins = [
             f"--add-scram={mechanism}=[name={self.user},password={self.password}]"
             for mechanism in self.mechanisms[1:]
         ]
         storage = [*self._java(), "kafka.tools.StorageTool", "format", "--config=server.properties"]
-        run([*storage, f"--cluster-id={cluster}", *logins], cwd=self.directory)
+        run([*storage, f"--cluster-id={self.cluster_id}", *logins], cwd=self.directory)
 
     def _properties(self) -> dict[str, object]:
-        controller = f"{self.host}:{free_port()}"
         listeners = f"PLAINTEXT://{self.bootstrap},SASL_SSL://{self.sasl_bootstrap}"
         plain = f'{SECURITY}.plain.PlainLoginModule required user_{self.user}="{self.password}";'
         scram = f"{SECURITY}.scram.ScramLoginModule required;"
@@ -91,9 +93,9 @@ class Kafka(Server):
             "process.roles": "broker,controller",
             "node.id": 1,
             "log.dirs": self.directory / "data",
-            "controller.quorum.voters": f"1@{controller}",
+            "controller.quorum.voters": f"1@{self.controller}",
             "controller.listener.names": "CONTROLLER",
-            "listeners": f"{listeners},CONTROLLER://{controller}",
+            "listeners": f"{listeners},CONTROLLER://{self.controller}",
             "advertised.listeners": listeners,
             "listener.security.protocol.map": (
                 "PLAINTEXT:PLAINTEXT,SASL_SSL:SASL_SSL,CONTROLLER:PLAINTEXT"
@@ -117,7 +119,7 @@ class Kafka(Server):
             "log.cleaner.dedupe.buffer.size": 8 << 20,
             "num.network.threads": 2,
             "num.io.threads": 4,
-        } | self._settings
+        } | self.settings
 
     def _command(self) -> list[str]:
         return [*self._java(), "kafka.Kafka", "server.properties"]
@@ -128,3 +130,38 @@ class Kafka(Server):
 
     def _ready(self) -> bool:
         return "Kafka Server started" in self.log()
+
+
+class Brokers:
+    """`with Brokers() as brokers:` runs three nodes as one cluster, each also a controller."""
+
+    def __init__(self, settings: dict[str, object] | None = None) -> None:
+        self.nodes = [Kafka() for _ in range(3)]
+        self.bootstrap = ",".join(node.bootstrap for node in self.nodes)
+        voters = ",".join(f"{n}@{node.controller}" for n, node in enumerate(self.nodes, start=1))
+        shared = {"controller.quorum.voters": voters, "offsets.topic.replication.factor": 3}
+        for number, node in enumerate(self.nodes, start=1):
+            node.cluster_id = self.nodes[0].cluster_id
+            node.settings = shared | {"node.id": number} | (settings or {})
+
+    def __enter__(self) -> Self:
+        try:
+            # None is ready until two are running.
+            with ThreadPoolExecutor(len(self.nodes)) as threads:
+                list(threads.map(Kafka.__enter__, self.nodes))
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for node in self.nodes:
+            node.close()
+
+    def replicas_in_sync(self) -> int:
+        """The fewest that any partition has, as the broker that knows of fewest sees it."""
+        kcat, counts = [system_program("kcat"), "-L", "-J", "-m", "60"], []
+        for node in self.nodes:
+            for topic in json.loads(run([*kcat, "-b", node.bootstrap]))["topics"]:
+                counts += (len(partition["isrs"]) for partition in topic["partitions"])
+        return min(counts, default=0)
