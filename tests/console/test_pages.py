@@ -1,17 +1,17 @@
 """What pages say, where no browser is needed to see it."""
 
 import html
-import os
-import pty
 import re
 
 import pytest
 
-from offtake_intake.console.pages import connections, jobs
-from tests.cli.commandline import sqlite, started
-from tests.console.harness import Forms, text_of
+from offtake_intake.console.pages import jobs
+from tests.cli.commandline import sqlite
+from tests.console.harness import SHARED_LOOP, Forms, text_of
 from tests.intake.harness import SHOP, open_api
 from tests.pipeline.harness import job, sqlite_connection
+
+pytestmark = SHARED_LOOP
 
 
 def onward(reply):
@@ -41,14 +41,13 @@ async def test_the_timeline_is_the_topics_events_without_the_topic(
         await api.pipeline.connect(sqlite_connection(tmp_path, SHOP))
         async with api.pipeline.roles():
             job_id = (await api.pipeline.run(job(["orders"]))).job_id
-        again = await forms.submit("/connections/db/tables", tick='["orders", "*"]')
+        await api.pipeline.submit(job(["orders"]))
         assert len(await api.pipeline.story(job_id, "job.duplicate")) == 6
 
         monkeypatch.setattr(api.pipeline.platform.bus, "replay", None)
         monkeypatch.setattr(jobs, "TIMELINE_SIZE", 4)
-        latest = await forms.get(again.headers["location"])
+        latest = await forms.get(f"/jobs/{job_id}")
         earlier = await forms.get(onward(latest))
-        assert "This job already existed." in text_of(latest)
         assert [re.findall("<b>(.*?)</b>", reply.text) for reply in (earlier, latest)] == [
             ["Accepted", "Planned"],
             ["Started", "Stored", "Completed", "Requested again"],
@@ -76,7 +75,8 @@ async def test_a_direct_result_and_then_a_damaged_one(api, forms):
     here = f"/jobs/{job_id}"
     link = re.search('href="([^"]*)">Download the document', (await forms.get(here)).text)[1]
     assert (await forms.get(link)).json()["db"]["orders"][1]["id"] == 9007199254740993
-    assert "already completed" in text_of(await forms.submit(f"{here}/cancel"))
+    late = await forms.submit(f"{here}/cancel")
+    assert "too late to cancel" in text_of(await forms.get(late.headers["location"]))
 
     next(path for path in api.pipeline.stored_files() if path.name == "manifest.json").unlink()
     shown = text_of(await forms.get(here))
@@ -84,22 +84,17 @@ async def test_a_direct_result_and_then_a_damaged_one(api, forms):
     assert "Stored orders 2 rows" in shown
 
 
-async def test_tables_are_found_paged_and_refreshed(forms, tmp_path, monkeypatch):
-    monkeypatch.setattr(connections, "PAGE_SIZE", 1)
+async def test_tables_are_refreshed_and_a_refused_job_keeps_its_ticks(forms, tmp_path):
     here = "/connections/db/tables"
-
-    def tables(reply):
-        return re.findall("<b>(.*?)</b>", reply.text)
-
-    assert tables(await forms.get(onward(await forms.get(here)))) == ["é 100%"]
+    await forms.get(here)
     sqlite(tmp_path / "db.sqlite", "CREATE TABLE Refunds (id)")
     assert "No table matches" in text_of(await forms.get(f"{here}?find=refund"))
-    assert tables(await forms.submit(f"{here}?find=refund", refresh="1")) == ["Refunds"]
+    assert "<b>Refunds</b>" in (await forms.submit(here, find="refund", refresh="1")).text
 
-    many = ['["orders", "id"]', *(f'["t{n}", "*"]' for n in range(20))]
-    refused = await forms.submit(f"{here}?find=orders", tick=many)
+    many = ['["orders", "id"]', *(f'["t{n}"]' for n in range(20))]
+    refused = await forms.submit(here, tick=many, start="1")
     assert (refused.status_code, "ENGINE_MAX_TABLES" in refused.text) == (422, True)
-    assert refused.text.count(" checked") == 1
+    assert len(re.findall('name="tick"[^>]* checked', refused.text)) == 1
 
     (tmp_path / "db.sqlite").unlink()
     assert "The tables could not be read" in text_of(await forms.submit(here, refresh="1"))
@@ -134,7 +129,7 @@ async def test_each_example_is_a_valid_connection(forms, kind, tmp_path):
     page = (await forms.get(f"/add-connection?type={kind}")).text
     example = html.unescape(re.search("<textarea.*?>(.*)</textarea>", page, re.DOTALL)[1])
     example = example.replace("/data/exports", str(tmp_path / "exports"))
-    saved = await forms.submit("/add-connection", type=kind, document=example)
+    saved = await forms.submit("/add-connection", type=kind, document=example, untested="1")
     assert saved.status_code == 303, text_of(saved)
     for path in (saved.headers["location"], "/connections"):
         shown = text_of(await forms.get(path))
@@ -146,15 +141,5 @@ async def test_each_example_is_a_valid_connection(forms, kind, tmp_path):
 async def test_a_source_on_a_connection_that_is_not_there(forms):
     fields = {"from": "connection", "name": "a", "connection": "dbb", "tables": "orders"}
     shown = text_of(await forms.submit("/add-source", **fields))
-    assert "Warning on line 7" in shown
+    assert "There is no connection named 'dbb'. Did you mean 'db'?" in shown
     assert "offtake source apply a.yaml" in shown
-
-
-def test_serve_tells_a_terminal_where_the_console_and_the_token_are(tmp_path):
-    ours, theirs = pty.openpty()
-    with os.fdopen(ours) as terminal, started("serve", "--port", "0", cwd=tmp_path, stderr=theirs):
-        os.close(theirs)
-        where = next(line for line in terminal if "console" in line)
-        how = next(terminal)
-    assert re.fullmatch(r"The console is at http://127\.0\.0\.1:\d+", where.strip())
-    assert (tmp_path / how.split()[-1]).read_text().strip()

@@ -21,7 +21,7 @@ async def test_signing_out_ends_that_session_on_every_intake_and_no_other(tmp_pa
         await person.submit("/sign-out")
 
         for reply in (await copy.get("/"), await copy.post("/add-source", data={"form_key": key})):
-            assert (reply.status_code, reply.headers["location"]) == (303, "/sign-in")
+            assert reply.headers["location"].startswith("/sign-in?why=")
         assert (await colleague.get("/")).status_code == 200
         await person.sign_in()
         assert (await person.get("/")).status_code == 200

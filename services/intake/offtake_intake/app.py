@@ -18,7 +18,7 @@ from offtake.web.probes import platform_checks
 from offtake.web.server import HttpService
 from offtake.web.source_documents import Application, NewCursor, SyncBody
 from offtake_intake.connections import ConnectionDesk
-from offtake_intake.console.router import console_router
+from offtake_intake.console.router import add_console
 from offtake_intake.gauges import SourceGauges
 from offtake_intake.jobs import JobDesk
 from offtake_intake.routes import callbacks as callback_routes
@@ -57,7 +57,7 @@ def intake_service(
     ):
         app.include_router(routes, dependencies=[Depends(known_parameters)])
     app.include_router(key_routes.router(platform.keys))
-    app.include_router(console_router(platform, known_tenant, jobs, connections, sources))
+    add_console(app, platform, known_tenant, jobs, connections, sources)
     return HttpService(app, listener, platform.timings.drain_seconds, jobs.stop_waiting)
 
 

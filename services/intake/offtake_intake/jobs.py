@@ -138,7 +138,7 @@ class JobDesk:
                     return (SyncOrder if "sync" in kept else JobRequest).parse(kept, "request")
         return None
 
-    def public_keys(self, tenant: str) -> bytes:
+    def public_keys(self, tenant: str) -> str:
         """PEM, of the keys that check the tenant's manifests."""
         return self._platform.keys.public(tenant).pem()
 

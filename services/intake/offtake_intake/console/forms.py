@@ -29,7 +29,7 @@ def check_origin(request: Request) -> None:
         )
 
 
-async def read_form(request: Request, session: ConsoleSession | None, max_bytes: int) -> FormData:
+async def read_form(request: Request, max_bytes: int) -> FormData:
     # Browsers always give a form's length, and the server holds them to it.
     if "transfer-encoding" in request.headers:
         raise InvalidInput("A form must be sent with its Content-Length.")
@@ -42,10 +42,13 @@ async def read_form(request: Request, session: ConsoleSession | None, max_bytes:
         pairs = parse_qsl((await request.body()).decode(), errors="strict")
     except (UnicodeError, ClientDisconnect):
         raise InvalidInput("The form was cut short, or is not UTF-8 text.") from None
-    given = dict(pairs).get("form_key", "")
+    return FormData(list(pairs))
+
+
+def check_key(form: FormData, session: ConsoleSession | None) -> None:
+    given = str(form.get("form_key", ""))
     if session is None or not hmac.compare_digest(given.encode(), session.form_key.encode()):
         raise ForeignForm(
             "This form is from an earlier session, so nothing was done.",
             fix="Reload its page and try again. The console needs cookies.",
         )
-    return FormData(list(pairs))

@@ -1,10 +1,12 @@
 """The templates, and how they spell times and amounts."""
 
+import re
 from datetime import UTC, datetime
 from functools import cache
 from typing import TYPE_CHECKING
 
 import msgspec
+from markupsafe import Markup, escape
 
 from offtake.documents import json
 from offtake.model.status import JobView
@@ -29,7 +31,9 @@ def _environment() -> "Environment":
         lstrip_blocks=True,
         auto_reload=False,
     )
-    environment.filters.update(number="{:,}".format, counted=_counted, took=_took, json=_json)
+    environment.filters.update(
+        number="{:,}".format, counted=_counted, took=_took, ago=_ago, json=_json, prose=_prose
+    )
     return environment
 
 
@@ -43,6 +47,19 @@ def _took(job: JobView) -> str:
         return f"{seconds:.{1 if job.finished_at else 0}f} s"
     minutes, rest = divmod(int(seconds), 60)
     return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+
+
+def _ago(moment: datetime) -> str:
+    minutes = int((datetime.now(UTC) - moment).total_seconds() // 60)
+    for unit, length in (("day", 1440), ("hour", 60), ("minute", 1)):
+        if minutes >= length:
+            return f"{_counted(minutes // length, unit)} ago"
+    return "Under a minute ago"
+
+
+def _prose(message: object) -> Markup:
+    """Messages are written for a terminal, with commands and keys between backticks."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(message))))
 
 
 def _json(value: object) -> str:

@@ -50,6 +50,9 @@ class SessionCookie:
                 return session
         return None
 
+    def came_with(self, request: Request) -> bool:
+        return self._name_for(request) in request.cookies
+
     def write(self, request: Request, response: Response, session: ConsoleSession) -> None:
         sealed = self._keys.seal(_SCOPE, _FORMAT, msgspec.json.encode(session))
         value = f"{sealed.key_version}.{base64.urlsafe_b64encode(sealed.data).decode().rstrip('=')}"

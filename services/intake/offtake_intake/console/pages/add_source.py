@@ -1,55 +1,71 @@
 """Writing a source's file. Nothing is stored: sources are committed, and then applied."""
 
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import anyio
 import yaml as pyyaml
 from starlette.responses import Response
 
 from offtake.documents import yaml
 from offtake.documents.document import UserDocument
 from offtake.model.connection import MASK
-from offtake.model.errors import NotFound
+from offtake.model.errors import InvalidInput, NotFound, Refused
+from offtake.model.names import schema_asked
 from offtake.sources.declared import ENGINES, compile_declared
 from offtake.sources.findings import Linter, LintFinding
 from offtake.sources.model import DeclaredSource
 from offtake.sources.prereqs import Prerequisite, prerequisites
-from offtake.sources.secrets import SECRET_NAME
+from offtake.sources.secrets import SECRET_NAME, variable_of
+from offtake.sync.checks import Check
+from offtake.web.source_documents import Application, Offered
 from offtake_intake.connections import ConnectionDesk
 from offtake_intake.console.site import Site, Visit
+from offtake_intake.sources import SourceDesk
+
+CHECK_SECONDS = 45
 
 
-@dataclass(frozen=True)
+@dataclass
 class Draft:
     text: str
     findings: list[LintFinding]
     source: DeclaredSource | None  # None if any finding is an error
+    steps: list[Prerequisite] = field(default_factory=list)
+    refusal: Refused | None = None  # what applying it would meet
+    replaces: bool = False
+    checks: list[Check] = field(default_factory=list)
+    checked: bool = False  # whether `checks` are all of them
 
-    @property
-    def steps(self) -> list[Prerequisite]:
-        return prerequisites(self.source) if self.source and self.source.type == "jdbc" else []
 
-
-def add(site: Site, connections: ConnectionDesk) -> None:
+def add(site: Site, connections: ConnectionDesk, sources: SourceDesk) -> None:
     @site.page("/add-source")
     async def ask(visit: Visit) -> Response:
         return visit.show("add_source.html", chosen=visit.query("from"), draft=None, secret="")
 
     @site.form("/add-source")
     async def write(visit: Visit) -> Response:
-        draft = await _draft(visit, connections)
-        if draft.source and visit.typed("download"):
-            disposition = f'attachment; filename="{draft.source.name}.yaml"'
-            return Response(
-                draft.text, 200, {"Content-Disposition": disposition}, "application/yaml"
-            )
+        draft = _draft(visit)
+        if source := draft.source:
+            await _rehearse(visit, draft, source, sources)
+            await _check(visit, draft, source, sources)
+            # Only a database has steps. Any other fault here is a finding already.
+            with suppress(InvalidInput, NotFound):
+                own = source.connection is not None
+                stored = None if own else await connections.get(visit.tenant, source.config_name)
+                draft.steps = prerequisites(source, stored)
         return visit.show(
-            "add_source.html", chosen=visit.typed("from"), draft=draft, secret=_secret_name(visit)
+            "add_source.html",
+            chosen=visit.typed("from"),
+            draft=draft,
+            secret=_secret_name(visit),
+            variable_of=variable_of,
         )
 
 
-async def _draft(visit: Visit, connections: ConnectionDesk) -> Draft:
+def _draft(visit: Visit) -> Draft:
     document = {
         "apiVersion": "offtake/v1",
         "kind": "Source",
@@ -62,13 +78,28 @@ async def _draft(visit: Visit, connections: ConnectionDesk) -> Draft:
     data, lines = yaml.parse(text.encode())
     linter = Linter(UserDocument(Path(), "source file", data, lines).expanded({}))
     source = compile_declared(linter, data)
-    if source and source.connection is None:
-        try:
-            await connections.get(visit.tenant, source.config_name)
-        except NotFound as error:
-            fix = error.fix or "Add it before you apply this source."
-            linter.add(("spec", "connection"), "invalid-value", error.message, fix, "warning")
     return Draft(text, sorted(linter.findings, key=lambda each: each.line or 0), source)
+
+
+async def _rehearse(
+    visit: Visit, draft: Draft, source: DeclaredSource, sources: SourceDesk
+) -> None:
+    application = Application(sources=(Offered(source=source.reveal()),), dry_run=True)
+    try:
+        (change,) = (await sources.apply(visit.tenant, application)).changes
+        draft.replaces = change.action != "create"
+    except Refused as error:
+        draft.refusal = error
+
+
+async def _check(visit: Visit, draft: Draft, source: DeclaredSource, sources: SourceDesk) -> None:
+    password = str(visit.form.get("password", ""))
+    if draft.refusal or (source.secrets and not password):
+        return
+    with anyio.move_on_after(CHECK_SECONDS):
+        async for check in sources.checks(visit.tenant, source, password):
+            draft.checks.append(check)
+        draft.checked = True
 
 
 def _spec(visit: Visit) -> dict[str, Any]:
@@ -84,11 +115,18 @@ def _spec(visit: Visit) -> dict[str, Any]:
             "database": typed("database"),
             "credentials": {"user": typed("user"), "secretRef": _secret_name(visit)},
         }
+    lines = [line.strip() for line in typed("tables").splitlines() if line.strip()]
+    schemas = {line: schema_asked(line) for line in lines}
+    land = {"schema": typed("land") or f"bronze.{typed('name')}", "format": typed("format")}
+    when = "cron" if len(typed("schedule").split()) > 2 else "every"
     return reach | {
-        "read": {"tables": [line.strip() for line in typed("tables").splitlines() if line.strip()]},
-        "land": {"schema": typed("land")},
-        "incremental": {"cursor": typed("cursor"), "lookback": typed("lookback")},
-        "schedule": {"cron": typed("cron"), "timeZone": typed("timeZone")},
+        "read": {
+            "schemas": [*filter(None, schemas.values())],
+            "tables": [line for line, schema in schemas.items() if not schema],
+        },
+        "land": land,
+        "incremental": {key: typed(key) for key in ("method", "cursor", "lookback")},
+        "schedule": {when: typed("schedule"), "timeZone": typed("timeZone")},
         "drift": typed("drift"),
     }
 

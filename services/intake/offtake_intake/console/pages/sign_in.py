@@ -5,6 +5,7 @@ import re
 from starlette.responses import Response
 
 from offtake.model.errors import Refused
+from offtake.web.replies import reply
 from offtake_intake.console.session import ConsoleSession
 from offtake_intake.console.site import Site, Visit, go
 
@@ -33,7 +34,13 @@ def add(site: Site) -> None:
             return visit.show("sign_in.html", error, onward=onward)
         return response
 
-    @site.form("/sign-out")
+    @site.page("/session")
+    async def session(visit: Visit) -> Response:
+        """Asked by a page before it sends a form, which would be lost if the session had ended."""
+        assert visit.session
+        return reply({"tenant": visit.tenant, "formKey": visit.session.form_key})
+
+    @site.form("/sign-out", keyed=False)
     async def sign_out(visit: Visit) -> Response:
         response = go("/sign-in")
         await site.sign_out(visit, response)

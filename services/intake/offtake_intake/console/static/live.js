@@ -22,7 +22,11 @@ function update(old, fresh) {
   const twin = kept.id
     ? [...fresh.children].find((child) => child.id === kept.id)
     : fresh.children[[...old.children].indexOf(kept)];
-  if (twin?.tagName !== kept.tagName) return false;
+  if (twin?.tagName !== kept.tagName) {
+    // A form that has gone offers what can no longer be done, so it cannot stay for the focus.
+    if (kept.tagName === "FORM") old.replaceChildren(...nodes);
+    return kept.tagName === "FORM";
+  }
   for (const node of [...old.childNodes]) if (node !== kept) node.remove();
   kept.before(...nodes.slice(0, nodes.indexOf(twin)));
   kept.after(...nodes.slice(nodes.indexOf(twin) + 1));
@@ -40,7 +44,9 @@ async function refresh() {
   const page = new DOMParser().parseFromString(await reply.text(), "text/html");
   stale.textContent = "";
   const parts = [...document.querySelectorAll("[data-live]")];
-  const done = parts.map((part) => !paused && update(part, page.getElementById(part.id)));
+  // A form that is being sent must stay in the page.
+  const still = paused || document.querySelector("form[aria-busy]");
+  const done = parts.map((part) => !still && update(part, page.getElementById(part.id)));
   return page.body.hasAttribute("data-changing") || done.includes(false);
 }
 
