@@ -88,10 +88,25 @@ def test_a_key_that_changes_only_as_its_collation_overlooks_is_replaced(subject)
     assert subject.changes() == (["A ", "é"], ["a", "e"])
 
 
+def test_a_declared_key_is_followed_only_if_the_server_keeps_it_unique(subject):
+    subject.execute("""
+        CREATE TABLE t (n INT PRIMARY KEY, id VARCHAR(5) COLLATE utf8mb4_general_ci, UNIQUE (id));
+        CREATE TABLE u (n INT PRIMARY KEY, id VARCHAR(5) COLLATE utf8mb4_general_ci, KEY (id));
+        INSERT INTO t VALUES (1, 'a'), (2, 'b'); INSERT INTO u VALUES (1, 'a'), (2, 'A')""")
+    subject.capture(*({"name": name, "key": ["id"]} for name in "tu")).sync()
+    subject.execute("UPDATE t SET id = 'A' WHERE n = 1; DELETE FROM u WHERE n = 1")
+    subject.sync()
+    assert subject.changes() == (["A"], ["a"])
+    assert "unique index" in subject.whole("u")
+    subject.execute("SET binlog_row_image = MINIMAL; DELETE FROM t WHERE n = 2")
+    subject.sync()
+    subject.assert_equal()
+
+
 def test_a_key_that_no_query_can_ask_for_has_the_table_read_whole(subject):
     subject.execute("""
         CREATE TABLE day (id DATE PRIMARY KEY); CREATE TABLE label (id ENUM('a') PRIMARY KEY);
-        CREATE TABLE vast (id MEDIUMBLOB, PRIMARY KEY (id(3))); CREATE TABLE loose (id INT);
+        CREATE TABLE vast (id MEDIUMBLOB, PRIMARY KEY (id(3))); CREATE TABLE loose (id INT UNIQUE);
         CREATE TABLE rounded (id FLOAT(7,3) PRIMARY KEY);
         CREATE TABLE emoji (id ENUM('a', '😀') PRIMARY KEY);
         CREATE TABLE plain (id INT PRIMARY KEY) ENGINE = MyISAM""")
@@ -186,6 +201,11 @@ SILENT = {
         "ALTER TABLE {t}_big EXCHANGE PARTITION a WITH TABLE {t}",
     ),
     "unlogged": (PLAIN, "SET sql_log_bin = 0; ALTER TABLE {t} ADD c INT; SET sql_log_bin = 1"),
+    # As the script that mysqldump writes does, on a server with GTIDs.
+    "restored": (
+        PLAIN,
+        f"SET sql_log_bin = 0; DROP TABLE {{t}}; {PLAIN.replace('12', '13')} SET sql_log_bin = 1",
+    ),
 }
 
 
@@ -199,7 +219,9 @@ def test_a_table_is_read_again_after_what_changes_it_with_no_row_events(subject)
 
     run(0)
     subject.execute(PARTED.format(t="spared"))
+    made = subject.execute("SELECT NOW()")
     subject.capture(*SILENT, "spared").sync()
+    anyio.run(eventually, lambda: subject.execute("SELECT NOW()") > made)  # in whole seconds
     run(1)
     subject.execute("UPDATE spared SET id = 15 WHERE id = 1; ANALYZE TABLE spared")
     with subject.database.server.database() as elsewhere:

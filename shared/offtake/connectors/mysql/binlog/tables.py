@@ -13,7 +13,12 @@ from offtake.connectors.mysql.errors import DENIED, NO_SUCH_TABLE, StatementFail
 from offtake.connectors.mysql.session import MysqlSession
 from offtake.connectors.mysql.types import quote, text
 
-_TABLES = "SELECT table_schema, table_name, engine, table_rows FROM information_schema.tables"
+_TABLES = """
+    SELECT table_schema, table_name, engine, table_rows, create_time FROM information_schema.tables
+"""
+_INDEXES = """
+    SELECT table_schema, table_name, index_name, column_name FROM information_schema.statistics
+"""
 _COLUMNS = """
     SELECT table_schema, table_name, column_name, ordinal_position, data_type, column_type,
         character_set_name, collation_name, extra, privileges
@@ -40,6 +45,13 @@ class Cascade(NamedTuple):
     columns: tuple[str, ...] = ()  # of an update
 
 
+class _TableFacts(NamedTuple):
+    engine: str | None
+    rows: str | None
+    # A script from mysqldump makes a table again with the log switched off, and only this shows it.
+    created: str | None
+
+
 @dataclass(frozen=True)
 class BinlogTable:
     name: Name
@@ -54,25 +66,33 @@ class BinlogTables:
 
     def __init__(self, session: MysqlSession) -> None:
         self._session = session
-        self._facts: dict[Name, tuple[str | None, str | None]] = {}
+        self._facts: dict[Name, _TableFacts] = {}
+        # The columns of each unique index.
+        self._unique: dict[Name, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
         self._columns: dict[Name, dict[str, Listed]] = defaultdict(dict)
         self._definitions: dict[Name, str] = {}
 
     async def load(self, names: Collection[Name]) -> None:
         databases, tables = (", ".join(map(text, set(each))) for each in zip(*names, strict=True))
         where = f" WHERE table_schema IN ({databases}) AND table_name IN ({tables})"
-        for database, table, engine, rows in await self._session.fetch(_TABLES + where):
-            self._facts[database, table] = engine, rows
+        for database, table, *rest in await self._session.fetch(_TABLES + where):
+            self._facts[database, table] = _TableFacts(*rest)
+        unique = f"{_INDEXES}{where} AND non_unique = 0"
+        for database, table, index, column in await self._session.fetch(unique):
+            self._unique[database, table][index].add((column or "").lower())  # or an expression
         for database, table, name, place, *rest in await self._session.fetch(_COLUMNS + where):
             self._columns[database, table][name.lower()] = Listed(name, int(place) - 1, *rest)
 
     def has_snapshots(self, name: Name) -> bool:
-        return self._facts.get(name, (None,))[0] == "InnoDB"
+        return name in self._facts and self._facts[name].engine == "InnoDB"
 
     async def find(self, name: Name, key: tuple[str, ...]) -> BinlogTable:
         """One that was loaded. Raises Unfit."""
         if not self.has_snapshots(name):
             raise Unfit("it is not stored by InnoDB, and so has no snapshots")
+        # Or each batch of keys could scan the table, and find rows that only collate as they do.
+        if not any(index <= {*map(str.lower, key)} for index in self._unique[name].values()):
+            raise Unfit("no unique index lies within its key")
         listed, columns = self._columns[name], []
         for field in key:
             column = key_column(listed[field.lower()]) if field.lower() in listed else None
@@ -81,9 +101,9 @@ class BinlogTables:
             columns.append(column)
         cascades = {each: await self._places(each) for each in await self._cascades(name)}
         readable = sorted(each.name for each in listed.values() if "select" in each.privileges)
-        fingerprint = repr((await self._definition(name), readable, sorted(cascades.items())))
-        rows = int(self._facts[name][1] or 0) or None
-        return BinlogTable(name, columns, fingerprint, rows, cascades)
+        definition, (_, rows, created) = await self._definition(name), self._facts[name]
+        fingerprint = repr((definition, created, readable, sorted(cascades.items())))
+        return BinlogTable(name, columns, fingerprint, int(rows or 0) or None, cascades)
 
     async def _cascades(self, name: Name) -> set[Cascade]:
         """Every change from which a chain of foreign keys leads to it."""
