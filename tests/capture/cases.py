@@ -3,10 +3,13 @@
 import os
 import random
 import select
+import shutil
 import signal
 import time
+from pkgutil import resolve_name
 from unittest import mock
 
+import anyio
 import pytest
 
 from offtake.documents import json
@@ -34,6 +37,18 @@ def next_manifest(process):
     line = process.stdout.readline()
     assert line, process.stderr.read()
     return json.loads(line)
+
+
+def meanwhile(target, action):
+    """Before the first call of that coroutine function, do something as another process would."""
+    original, pending = resolve_name(target), [action]
+
+    async def later(*arguments, **keys):
+        if pending:
+            await anyio.to_thread.run_sync(pending.pop())
+        return await original(*arguments, **keys)
+
+    return mock.patch(target, later)
 
 
 class Cases:
@@ -114,6 +129,28 @@ class Cases:
         synced.sync()
         assert synced.changes() == ([3], [])
 
+    def test_a_sync_that_loses_the_race_takes_no_change_with_it(self, synced):
+        def win():
+            synced.delete("t", 2)
+            synced.sync()
+            synced.delete("t", 3)
+
+        synced.delete("t", 1)
+        with meanwhile("offtake.sync.job.commit", win):
+            assert synced.sync(status=1)["error"]["code"] == "overtaken"
+        synced.sync()
+        assert (synced.changes(), synced.landed()) == (([], [3]), [])
+
+    def test_a_lake_that_is_restored_gets_all_that_it_missed(self, synced):
+        lake = synced.project.lake
+        backup = shutil.copytree(lake, synced.root / "backup")
+        synced.delete("t", 1)
+        synced.sync()
+        shutil.rmtree(lake)
+        backup.rename(lake)
+        synced.sync()
+        assert sorted(synced.rows()) == [2, 3]
+
     def test_a_row_that_stops_passing_the_filters_is_gone(self, synced):
         entry = {"name": "t", "fields": [synced.key, "body"], "filters": {"n": {"gte": [20]}}}
         synced.capture(entry).sync()
@@ -135,6 +172,9 @@ class Cases:
         assert synced.changes("t") == ([], [1])
         synced.sync()
         assert synced.changes("u") == ([7], [])
+        synced.delete("u", 7)
+        synced.capture("t").sync()
+        synced.capture("t", "u").sync()
         synced.assert_equal()
 
     def test_keys_that_do_not_fit_in_memory_land_once_each(self, synced, monkeypatch):

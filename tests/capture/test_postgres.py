@@ -2,6 +2,7 @@
 
 import shutil
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import anyio
 import pytest
@@ -9,13 +10,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from offtake.connectors.postgres.log.position import Visibility
-from offtake.sync.capture import changes, keys
-from tests.capture.cases import LONG, Cases
+from offtake.engine.capture import GAP
+from offtake.sync.capture import changes, consumer, keys
+from tests.capture.cases import LONG, Cases, meanwhile
 from tests.capture.postgres import PostgresSubject
 from tests.cli.commandline import offtake
 from tests.servers.postgres import Postgres, _program
 from tests.servers.programs import or_skip, run
 from tests.waiting import eventually
+
+SESSIONS = "SELECT count(*) > 0 FROM pg_stat_activity WHERE "
+AWAITS_STANDBY = SESSIONS + "wait_event = 'SyncRep'"
+AWAITS_WRITERS = SESSIONS + "query ~ '^\\s+SELECT ARRAY.*pg_locks'"
 
 
 @pytest.fixture
@@ -50,8 +56,12 @@ def setting(subject, name, value):
     wait_for(subject, f"SELECT current_setting('{name}') = '{value}'")
 
 
+def holds(subject, query):
+    return subject.execute(query).strip() == "t"
+
+
 def wait_for(subject, query):
-    anyio.run(eventually, lambda: subject.execute(query).strip() == "t", 30)
+    anyio.run(eventually, lambda: holds(subject, query), 30)
 
 
 class TestPostgres(Cases):
@@ -200,6 +210,27 @@ def test_keys_that_are_composite_collated_or_out_of_line(subject, monkeypatch):
     subject.assert_equal()
 
 
+def test_triggers_and_cascades_are_followed_and_what_has_no_log_is_copied(subject):
+    subject.execute("""
+        CREATE TABLE t (id int PRIMARY KEY, v int UNIQUE); INSERT INTO t VALUES (1, 1), (2, 2);
+        CREATE TABLE child (id int PRIMARY KEY REFERENCES t ON DELETE CASCADE);
+        CREATE TABLE trail (id int PRIMARY KEY); INSERT INTO child VALUES (1), (2);
+        CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql
+            AS 'BEGIN INSERT INTO trail VALUES (OLD.id); RETURN NULL; END';
+        CREATE TRIGGER g AFTER DELETE ON t FOR EACH ROW EXECUTE FUNCTION note();
+        CREATE MATERIALIZED VIEW kept AS TABLE t; CREATE UNIQUE INDEX ON kept (id);
+        CREATE EXTENSION file_fdw; CREATE SERVER files FOREIGN DATA WRAPPER file_fdw;
+        CREATE FOREIGN TABLE far (id int) SERVER files OPTIONS (filename 'PG_VERSION')""")
+    copied = [{"name": name, "key": ["id"]} for name in ("kept", "far")]
+    copied.append({"name": "t", "as": "by_other_key", "key": ["v"]})
+    subject.capture("child", "trail", *copied).sync()
+    subject.execute("DELETE FROM t WHERE id = 1; REFRESH MATERIALIZED VIEW CONCURRENTLY kept")
+    subject.sync()
+    assert (subject.changes("child"), subject.changes("trail")) == (([], [1]), ([1], []))
+    assert all(map(subject.whole, ("kept", "far", "by_other_key")))
+    subject.assert_equal()
+
+
 def test_many_keys_have_the_table_read_whole(subject, monkeypatch):
     monkeypatch.setattr(changes, "FEW_KEYS", 10)
     subject.execute("CREATE TABLE t AS SELECT generate_series(1, 100) id, 0 n")
@@ -223,7 +254,11 @@ def test_the_prerequisites_are_enough_for_a_login_with_no_rights_and_fail_no_wri
         CREATE TABLE parent (id int PRIMARY KEY); CREATE TABLE child () INHERITS (parent);
         CREATE TABLE tmp_1 (id int PRIMARY KEY);""")
     alone.execute(PARTED.format(t="p") + PARTED.format(t="q"))
-    alone.execute("ALTER TABLE q_b REPLICA IDENTITY NOTHING")
+    alone.execute("""
+        ALTER TABLE q_b REPLICA IDENTITY NOTHING;
+        CREATE TABLE growing (id int NOT NULL) PARTITION BY LIST (id);
+        CREATE UNIQUE INDEX i ON growing (id);
+        ALTER TABLE growing REPLICA IDENTITY USING INDEX i""")
     login = {"userName": "it's me", "password": "pw"}
     read = {"schemas": ["public"], "exclude": ["tmp_*"], "tables": ['"$offtake$"."a\'\\%b"']}
     folder = alone.project.on_connection(alone.connection() | login).folder
@@ -236,7 +271,20 @@ def test_the_prerequisites_are_enough_for_a_login_with_no_rights_and_fail_no_wri
     report = offtake("source", "test", alone.project.folder).stdout
     assert "its replica identity does not hold its key" in report
     alone.sync()
-    for name in ("keyless", "deferred", "unlogged", "nothing", "parent", "child", "p", "q", "t"):
+    # A new partition is published with its parent, but does not get its replica identity.
+    alone.execute("CREATE TABLE growing_a PARTITION OF growing DEFAULT")
+    for name in [
+        "keyless",
+        "deferred",
+        "unlogged",
+        "nothing",
+        "parent",
+        "child",
+        "growing",
+        "p",
+        "q",
+        "t",
+    ]:
         alone.execute(f"""INSERT INTO {name} (id) VALUES (16), (17);
             UPDATE {name} SET id = 18 WHERE id = 17; DELETE FROM {name} WHERE id = 18""")
     alone.execute("UPDATE child SET id = 19")
@@ -287,10 +335,7 @@ def test_a_write_from_before_its_table_was_published_is_waited_for(alone):
         writer.insert("u", (1, 0, ""))
         syncing = threading.Thread(target=alone.capture("t", "u").sync)
         syncing.start()
-        wait_for(
-            alone,
-            "SELECT count(*) > 0 FROM pg_stat_activity WHERE query ~ '^\\s+SELECT ARRAY.*pg_locks'",
-        )
+        wait_for(alone, AWAITS_WRITERS)
         writer.commit()
     syncing.join()
     alone.sync()
@@ -314,7 +359,7 @@ def test_a_commit_that_waits_for_a_standby_lands_once_when_it_can_be_seen(alone)
     setting(alone, "synchronous_standby_names", "absent")
     waiting = threading.Thread(target=alone.insert, args=("t", (3, 0, "")))
     waiting.start()
-    wait_for(alone, "SELECT count(*) = 1 FROM pg_stat_activity WHERE wait_event = 'SyncRep'")
+    wait_for(alone, AWAITS_STANDBY)
     alone.execute("SET synchronous_commit = off; DELETE FROM t WHERE id = 1")
     alone.sync()
     assert alone.changes() == ([], [1])
@@ -322,6 +367,22 @@ def test_a_commit_that_waits_for_a_standby_lands_once_when_it_can_be_seen(alone)
     waiting.join()
     alone.sync()
     assert alone.changes() == ([3], [])
+
+
+def test_a_commit_that_is_not_yet_seen_is_waited_for_when_it_lies_in_a_gap(alone):
+    """A new slot starts after it, as one that is made beside busy writers may."""
+    setting(alone, "synchronous_standby_names", "absent")
+    with ThreadPoolExecutor() as pool:
+        pool.submit(alone.insert, "t", (3, 0, ""))
+        wait_for(alone, AWAITS_STANDBY)
+        alone.execute("""SELECT pg_replication_slot_advance(slot_name, pg_current_wal_lsn())
+            FROM pg_replication_slots WHERE database = current_database()""")
+        syncing = pool.submit(alone.sync)
+        anyio.run(eventually, lambda: syncing.done() or holds(alone, AWAITS_WRITERS), 30)
+        setting(alone, "synchronous_standby_names", "")
+    assert alone.whole() == GAP
+    alone.sync()
+    assert sorted(alone.rows()) == [1, 2, 3]
 
 
 def test_the_log_is_released_on_an_idle_table_and_by_one_that_is_no_longer_listed(alone):
@@ -347,6 +408,21 @@ def test_no_slot_is_left_by_a_reset_or_by_a_source_that_stops_capturing(alone):
     alone.sync()
     alone.project.declare(incremental=None).sync()
     assert alone.slots() == []
+
+
+def test_a_sync_that_was_planned_before_a_reset_leaves_no_slot(alone):
+    with meanwhile("offtake.sync.local.run_job", lambda: alone.project.state("reset")):
+        assert alone.sync(status=1)["error"]["code"] == "overtaken"
+    assert alone.slots() == []
+
+
+def test_a_command_waits_longer_than_a_sink_for_the_slot_to_move(alone, monkeypatch):
+    """The server reads all the log that a slot passes, and a move that is cut short is undone."""
+    monkeypatch.setattr(consumer, "_SINK_SECONDS", 1e-9)
+    alone.delete("t", 1)
+    end = alone.execute("SELECT pg_current_wal_lsn()").strip()
+    alone.sync()
+    assert alone.confirmed_since(end)
 
 
 def test_a_slot_that_the_server_gave_up_is_made_again(alone):

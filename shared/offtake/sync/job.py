@@ -101,7 +101,10 @@ class Sync:
             states.append(state)
             return Reading(fields=state.fields, warnings=warnings)
 
-        async with landing.racing(task.target), under_log(self.core, self.tenant, task.written):
+        async with (
+            landing.racing(task.target),
+            under_log(self.core, self.tenant, landing.log, task.written),
+        ):
             if task.mirror:
                 from offtake.sync.mirror.read import read_mirror
 

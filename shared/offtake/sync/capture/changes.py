@@ -5,6 +5,8 @@ from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager, nullcontext
 from typing import cast
 
+from offtake.destinations.bronze import Overtaken
+from offtake.destinations.log_files import LogFiles
 from offtake.engine.capture import Key, LogConnector, LogLane, fingerprint_of
 from offtake.engine.core import Core
 from offtake.engine.lanes import Lanes, OpenLane, lane_for
@@ -106,8 +108,18 @@ async def own_lane(core: Core, tenant: str, steps: Sequence[Step]) -> AsyncItera
         yield held
 
 
+async def check_consumer(core: Core, tenant: str, log: LogFiles, held: OpenLane) -> None:
+    """Opening a lane makes its slot. After a reset the lake has no name for it, so it must go."""
+    capture = held.captured[0].capture
+    assert capture is not None
+    if await log.consumer() != capture.consumer:
+        connector = cast(LogConnector, core.connectors.open(tenant, held.connection))
+        await connector.drop_log(capture.consumer)
+        raise Overtaken(capture.source)
+
+
 @asynccontextmanager
-async def under_log(core: Core, tenant: str, step: Step) -> AsyncIterator[None]:
+async def under_log(core: Core, tenant: str, log: LogFiles, step: Step) -> AsyncIterator[None]:
     """A captured step is read on the lane that its sync's tables share, or else on its own."""
     if step.capture is None:
         yield
@@ -116,7 +128,9 @@ async def under_log(core: Core, tenant: str, step: Step) -> AsyncIterator[None]:
     # A server ends a snapshot that lies idle, as while another table is merged into its mirror.
     is_fresh = held and held.captured and time.monotonic() - held.used_at < core.stall_seconds / 2
     try:
-        async with nullcontext() if is_fresh else own_lane(core, tenant, [step]):
+        async with nullcontext(held) if is_fresh else own_lane(core, tenant, [step]) as held:
+            if held and held.changes is None:
+                await check_consumer(core, tenant, log, held)
             yield
     except SnapshotLost as error:
         error.fix = "Sync again."  # a sync has no `consistency` to lower

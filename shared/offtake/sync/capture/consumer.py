@@ -18,12 +18,13 @@ from offtake.model.consistency import SnapshotLost
 from offtake.model.errors import InvalidInput, OfftakeError
 from offtake.model.lake import SyncManifest, TableState
 from offtake.sources.model import DeclaredSource
-from offtake.sync.capture.changes import SyncChanges, own_lane
+from offtake.sync.capture.changes import SyncChanges, check_consumer, own_lane
 from offtake.sync.records import Prepared
 
 # While the log is idle, how often the tables that it cannot speak for are copied.
 COPY_EVERY = timedelta(minutes=1)
-_TELL_SECONDS = 15
+# A sink has other jobs to commit, and the next sync's planner makes up for what it leaves undone.
+_SINK_SECONDS = 15
 
 
 @dataclass(frozen=True)
@@ -33,13 +34,18 @@ class LogConsumer:
     source: DeclaredSource
     # Gives an engine that has the source's connection. It is called only if there is need.
     connect: Callable[[], Awaitable[Core]]
+    # How long the source may take to release its log after a sync. It reads all that it passes.
+    tell_seconds: float | None = None
 
     @classmethod
     def on(cls, core: Core, lake: Lake, tenant: str, source: DeclaredSource) -> Self:
+        """For syncs in this process."""
+
         async def connect() -> Core:
             return core
 
-        return cls(Landing(lake, tenant, source.name, source.land), tenant, source, connect)
+        landing = Landing(lake, tenant, source.name, source.land)
+        return cls(landing, tenant, source, connect, core.stall_seconds)
 
     async def planned(self, prepared: Prepared, *, partial: bool) -> None:
         """Release what earlier syncs have landed. If that fails, so will the sync, and say why."""
@@ -55,7 +61,7 @@ class LogConsumer:
         read = {work.output for work in prepared.work}
         states = [state for state in manifest.tables if partial or state.output in read]
         try:
-            with Deadline(_TELL_SECONDS).enforced():
+            with Deadline(self.tell_seconds or _SINK_SECONDS).enforced():
                 if any(state.log for state in states):
                     await self.release(states)
                 elif not partial:
@@ -78,12 +84,14 @@ class LogConsumer:
         """Have the source keep nothing more. If it fails, it can be repeated."""
         if name := await self.landing.log.consumer():
             try:
-                await (await self._connector()).drop_log(name)
+                connector = await self._connector()
+                await connector.drop_log(name)
+                await self.landing.log.forget()
+                await connector.drop_log(name)  # a sync may have made it again, and found its name
             except OfftakeError as error:
                 error.message += f" The source may still keep its log, in the slot {name}."
                 error.fix = f"{error.fix or ''} Or drop the slot there.".strip()
                 raise
-            await self.landing.log.forget()
 
     async def idle(self, prepared: Prepared) -> Sequence[TableState] | None:
         """None if the sync has anything to land. Else the states to `release`, if any moved on."""
@@ -105,6 +113,7 @@ class LogConsumer:
         core, steps = await self.connect(), [table.step for table in captured]
         try:
             async with own_lane(core, self.tenant, steps) as held:
+                await check_consumer(core, self.tenant, self.landing.log, held)
                 tables = (await SyncChanges.of(held, core.stall_seconds, keep_keys=False)).tables
         except SnapshotLost:  # a sync knows how to try again
             return None

@@ -24,6 +24,7 @@ from offtake.connectors.sql.query import table_gone
 from offtake.engine.batch import Batch
 from offtake.engine.capture import GAP, OTHER_SERVER, Changes, LogCheck, fingerprint_of
 from offtake.engine.waits import heard
+from offtake.model.capture import LogMark
 from offtake.model.consistency import SnapshotLost
 from offtake.model.errors import ReadInterrupted
 from offtake.model.names import quoted
@@ -165,15 +166,16 @@ class LogReader:
                 raise check.problem
 
     async def _outwait_writers(self, session: PostgresSession) -> None:
-        """What was written before its table was published is not decoded, whenever it commits."""
+        """So that the snapshot sees what the slot will never give.
+
+        That is a write from before its table was published, whenever it commits, and a commit from
+        before the slot's start that still waits for a standby.
+        """
+        server, _ = await identify(session)
         oids = [
             oid
             for step, table in zip(self._steps, self._early, strict=True)
-            if not table.refusal
-            and not (
-                (mark := capture_of(step).mark)
-                and mark.fingerprint == fingerprint_of(table.fingerprint)
-            )
+            if not (table.refusal or self._is_followed(capture_of(step).mark, table, server))
             for oid in table.oids
         ]
         writers = set(await session.value(_WRITERS, oids)) if oids else set()
@@ -187,6 +189,13 @@ class LogReader:
                 )
             await anyio.sleep(0.05)
             writers &= set(await session.value(_WRITERS, oids))
+
+    def _is_followed(self, mark: LogMark | None, table: LoggedTable, server: str) -> bool:
+        """Whether the slot has every change to the table that the last sync did not see."""
+        if mark is None or mark.fingerprint != fingerprint_of(table.fingerprint):
+            return False
+        landed = LogPosition.parse(mark.position)
+        return bool(landed and landed.server == server and landed.lsn >= self._confirmed)
 
     async def _flush(self) -> int:
         async with self._login() as other:

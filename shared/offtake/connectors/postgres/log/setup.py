@@ -23,7 +23,8 @@ IDENTITY = """(
       HAVING bool_and(a.attgenerated = '') OR ({0}.relreplident = 'f'
         AND current_setting('server_version_num')::int < 180000))"""
 
-# The server chooses, since only it knows the keys, and the login may not exist yet.
+# The server chooses, since only it knows the keys, and the login may not exist yet. A partitioned
+# table needs a primary key: a later partition is published with it, and inherits no other identity.
 _PUBLISH = """\
 DO {tag}
 DECLARE
@@ -38,8 +39,8 @@ BEGIN
       EXISTS (SELECT FROM pg_publication_rel r JOIN pg_publication p ON p.oid = r.prpubid
         WHERE p.pubname = publication AND r.prrelid = c.oid) AS published,
       (c.relkind = 'p' OR NOT EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid))
-      AND EXISTS (SELECT FROM pg_index
-        WHERE indrelid = c.oid AND indimmediate AND (indisprimary OR indisreplident))
+      AND EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indimmediate
+        AND (indisprimary OR indisreplident AND c.relkind = 'r'))
       AND NOT EXISTS (SELECT FROM pg_class m
         WHERE m.oid IN (SELECT c.oid UNION SELECT relid FROM pg_partition_tree(c.oid))
           AND m.relkind <> 'p' AND (m.relpersistence <> 'p' OR {identity} IS NULL)) AS safe
@@ -62,7 +63,8 @@ _OWN_PARTITION = """EXISTS (
           WHERE i.inhrelid = c.oid AND p.relkind = 'p' AND p.relnamespace = c.relnamespace)"""
 _LIMIT = """\
 -- A slot that is never read keeps the log until the disk is full. Past this much, the server
--- gives the slot up, and the next sync reads its tables whole. Skip it if you have set your own.
+-- gives the slot up, and the next sync reads its tables whole. It holds for every slot, a
+-- standby's too. Skip it if you have set your own.
 ALTER SYSTEM SET max_slot_wal_keep_size = '10GB';"""
 
 
