@@ -17,6 +17,7 @@ from tests.cluster.harness import WORKERS, kind
 from tests.cluster.process import PATIENCE
 from tests.cluster.source import HELD_ROWS
 from tests.docs.manual import DOCS, blocks, shell
+from tests.masks.tokens import token
 from tests.pipeline.harness import job
 from tests.servers.ports import HOST, free_port
 from tests.servers.prometheus import promtool
@@ -42,6 +43,32 @@ async def test_a_job_from_kcat_ends_as_objects_that_match_their_digests(cluster,
     assert told == {
         hashlib.sha256(cluster.api.read(job_id, entry["path"])).hexdigest() for entry in objects
     }
+
+
+async def test_masks_hold_across_processes(cluster, catalog, postgres_db):
+    postgres_db.sql(
+        "CREATE TABLE t (id text PRIMARY KEY, doc jsonb);"
+        "INSERT INTO t SELECT 'hush' || n, '{\"pin\": \"hush\"}' FROM generate_series(1, 50) n;"
+        "ANALYZE t"
+    )
+    masks = {"t": {"id": "hash", "doc.pin": "drop"}}
+    cluster.api.connect(postgres_db.connection("masked") | {"masks": masks})
+    spec = {"type": "connection", "connection": "masked", "read": {"tables": ["t"]}}
+    cluster.api.call("POST", "/v1/sources", application("masked", spec))
+    await cluster.publish(
+        job(["t"], "masked", requestId="masked-job", parts=2),
+        {"sync": {"source": "masked"}, "requestId": "masked-sync"},
+    )
+    for request_id, parts in (("masked-job", 2), ("masked-sync", 1)):
+        job_id = await cluster.completed(request_id)
+        objects = cluster.api.job(job_id)["manifest"]["objects"]
+        lines = b"".join(cluster.api.read(job_id, it["path"]) for it in objects).splitlines()
+        rows = {row["id"]: row["doc"] for row in map(json.loads, lines)}
+        assert (len(objects), rows) == (parts, {token(f"hush{n}"): {} for n in range(1, 51)})
+    logs = [process.log.read_text() for _, process in cluster.processes]
+    tasks = catalog.sql("SELECT tasks::text FROM tasks")
+    assert "masked" in tasks
+    assert "hush" not in repr([cluster.events(), logs, tasks])
 
 
 async def test_whole_schemas_queries_and_syncs_by_event_are_called_back(cluster, postgres_db):

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import shutil
 import subprocess
 import sys
 import time
@@ -24,10 +25,12 @@ from offtake.store.local import LocalStore
 from offtake_sink.janitor import tidy
 from tests.bus.helpers import admin_of, settings_for
 from tests.cli.commandline import EXAMPLES
-from tests.history.conftest import SHOP
+from tests.history.conftest import SHOP, Past
 from tests.history.stories import FAILED, KEYS, STRANGER, accepted, edited, job_id_at, signed, story
 from tests.history.test_audit import SETTLED, flip
 from tests.pipeline.harness import TENANT, job, open_pipeline, sqlite_connection
+from tests.service_sync.harness import open_service
+from tests.sync.project import Project
 from tests.waiting import eventually
 
 
@@ -189,3 +192,29 @@ async def test_the_chain_is_one_line_through_racing_jobs_and_pruning(tmp_path, p
     assert (report.findings, report.jobs) == ([], 13)
     named = [event.data["previous"]["event"] for event in links if "first" not in event.data]
     assert sorted(named) == [event.id for event in links[:-1]]
+
+
+async def test_a_sync_whose_last_events_or_all_of_them_are_removed(tmp_path):
+    async with open_service(tmp_path) as service, service.pipeline.roles():
+        await service.apply()
+        job_id = (await service.sync())["jobId"]
+        await service.pipeline.story(job_id)
+    past = Past(service.home, job_id, "", "")
+
+    def check():
+        # The lake may hold syncs that no service ran.
+        (tmp_path / "own").mkdir()
+        own = Project(tmp_path / "own").on_sqlite("CREATE TABLE t AS SELECT 1 AS id")
+        own.declare(land={"schema": "bronze.own"}).sync()
+        shutil.copytree(own.lake, service.lake, dirs_exist_ok=True)
+        outsider = Outsider(past, tmp_path)
+        assert outsider.findings(status=0) == []
+        assert past.sql(
+            "DELETE FROM messages WHERE instr(CAST(value AS TEXT), 'job.completed') RETURNING 1"
+        )
+        assert outsider.findings() == [("missing", job_id)]
+        remove_job(past, job_id)
+        assert outsider.findings() == outsider.findings("--since", "1d") == [("missing", job_id)]
+        assert [each[:2] for each in past.findings(**SETTLED)] == [("missing", job_id)]
+
+    await asyncio.to_thread(check)

@@ -20,6 +20,9 @@ from structlog.testing import capture_logs
 
 import offtake as library
 from offtake.model.errors import ReadFailed
+from tests.capture.mysql import MysqlSubject
+from tests.capture.test_mirrors import printed
+from tests.capture.test_mongodb import MongoSubject
 from tests.cli.commandline import offtake
 from tests.folders import contents_under
 from tests.masks.tokens import KEY, token, write_lines
@@ -144,6 +147,39 @@ def test_a_sync(search, project, postgres_db, landing):
     search.said += [offtake("preview", project.folder, "--json", env=project.env).output]
     assert token(ID + 1) in search.said[-1]
     search.finds_nothing(project.lake)
+
+
+@pytest.fixture(params=["logged_mysql", "mongodb"])
+def subject(request, tmp_path):
+    server = request.getfixturevalue(request.param)
+    with server.database() as database:
+        if request.param == "mongodb":
+            with server.client() as client:
+                yield MongoSubject(database, tmp_path, client)
+        else:
+            yield MysqlSubject(database, tmp_path)
+
+
+@pytest.mark.parametrize("is_mirror", [False, True], ids=["bronze", "mirror"])
+def test_change_capture_from_other_logs(search, subject, is_mirror):
+    subject.create("t")
+    if subject.key == "id":
+        subject.execute("ALTER TABLE t MODIFY id bigint")
+    subject.insert("t", *((ID + n, n, MARKER) for n in (1, 2, 3)))
+    entry = {"name": "t", "masks": {subject.key: "hash", "body": "drop"}}
+    subject.capture(entry, **{"land": MIRROR} if is_mirror else {}).sync()
+    subject.delete("t", ID + 2)
+    subject.rekey("t", ID + 3, ID + 4)
+    subject.update("t", ID + 1, 9)
+    assert subject.sync(*["--compare"] * is_mirror)["rowCount"] == 2
+    assert subject.whole() is None
+    search.said += [subject.project.result.output, subject.project.state()]
+    rows = map(json.loads, printed(subject) if is_mirror else subject.landed())
+    assert sorted(rows, key=lambda row: row["n"]) == [
+        {subject.key: token(ID + 4), "n": 3},
+        {subject.key: token(ID + 1), "n": 9},
+    ]
+    search.finds_nothing(subject.project.lake)
 
 
 def test_documents_whose_keys_are_data(tmp_path, search, project):

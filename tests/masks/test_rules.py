@@ -37,12 +37,13 @@ def test_tokens_and_ends_are_those_of_the_plain_rules(tmp_path_factory, values, 
 
 
 def test_equal_values_give_equal_tokens_from_every_source(
-    tmp_path, postgres_db, mariadb_db, mongodb_db
+    tmp_path, postgres_db, mariadb_db, mysql_db, mongodb_db
 ):
     table = "CREATE TABLE t (id int, email text, paid decimal(6, 2), gone text);"
     postgres_db.sql(f"{table} INSERT INTO t VALUES (7, '{EMAIL}', 1.50, NULL)")
     hexed = f"CONVERT(x'{EMAIL.encode().hex()}' USING utf8mb4)"
-    mariadb_db.sql(f"{table} INSERT INTO t VALUES (7, {hexed}, 1.50, NULL)")
+    for database in (mariadb_db, mysql_db):
+        database.sql(f"{table} INSERT INTO t VALUES (7, {hexed}, 1.50, NULL)")
     with mongodb_db.server.client() as client:
         document = {"id": 7, "email": EMAIL, "paid": Decimal128("1.50"), "gone": None}
         client[mongodb_db.name].t.insert_one(document)
@@ -54,7 +55,7 @@ def test_equal_values_give_equal_tokens_from_every_source(
     for keys in (first, f"{generate_key(2)},{first}"):
         env = {"OFFTAKE_KEYS": keys}
         assert rows(tmp_path / "t.csv", *masks, env=env) == [wanted]
-        for database in (postgres_db, mariadb_db, mongodb_db):
+        for database in (postgres_db, mariadb_db, mysql_db, mongodb_db):
             [row] = rows(database.url, *masks, "gone=hash", flags=["--table", "t"], env=env)
             row.pop("_id", None)
             assert row == wanted | {"gone": None}

@@ -63,6 +63,11 @@ def test_every_change_that_a_reader_would_see_fails(project):
         shutil.copytree("whole", project.lake)
 
 
+def test_a_mirror_that_no_source_accounts_for_fails(project):
+    shutil.copytree(project.lake / "shop/t", project.lake / "other/t")
+    assert "other/t/metadata" in verify(project.lake, status=1)
+
+
 def test_compaction_expiry_and_a_death_at_any_step_leave_it_verified(project, monkeypatch):
     before = project.stored()
     project.declare(land=land(keep="0s", deleteFiles=False))

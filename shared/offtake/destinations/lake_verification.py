@@ -12,6 +12,7 @@ import re
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Iterable, Sequence
 from contextlib import aclosing
+from functools import partial
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
@@ -65,13 +66,13 @@ async def verify_sources(store: Store, where: str, keys: "PublicKeys | None") ->
     """It has no sources if the store holds no lake. Writes nothing, and can run beside a sync."""
     listed = await store.keys("")
     for _ in range(_TRIES):
-        numbers = _numbers(listed)
+        numbers = manifest_numbers(listed)
         check = _LakeCheck(store, keys, set(listed))
         sources = [await check.source(root, numbers[root]) for root in sorted(numbers)]
         if numbers:
             check.strays(listed)
         # A sync that commits meanwhile moves a mirror on from the manifest that was read.
-        if not check.problems or _numbers(listed := await store.keys("")) == numbers:
+        if not check.problems or manifest_numbers(listed := await store.keys("")) == numbers:
             break
     if problems := check.problems:
         more = len(problems) - _MAX_LISTED
@@ -81,7 +82,11 @@ async def verify_sources(store: Store, where: str, keys: "PublicKeys | None") ->
     return VerifiedLake(sources=tuple(filter(None, sources)))
 
 
-def _numbers(listed: Iterable[str]) -> dict[str, set[int]]:
+def manifest_key(root: str, number: int) -> str:
+    return f"{root}/manifests/{number:012}.json"
+
+
+def manifest_numbers(listed: Iterable[str]) -> dict[str, set[int]]:
     """Of each source's manifests, by its own folder."""
     numbers = defaultdict[str, set[int]](set)
     for found in filter(None, map(_MANIFEST.fullmatch, listed)):
@@ -169,18 +174,16 @@ class _LakeCheck:
         for key in listed:
             if key not in self._named:
                 folders = map(str, PurePosixPath(key).parents)
-                if "/sync_id=" in key or not self._tables.isdisjoint(folders):
+                # A mirror whose source's manifests were all removed would pass for a signed one.
+                is_table = "/sync_id=" in key or (self._keys and key.endswith(".metadata.json"))
+                if is_table or not self._tables.isdisjoint(folders):
                     self._add(key, "No manifest lists it.")
 
     async def _manifests(
         self, root: str, numbers: set[int]
     ) -> AsyncGenerator[tuple[int, str, bytes]]:
         """Those that were listed, and any that a sync has added since."""
-
-        def key(number: int) -> str:
-            return f"{root}/manifests/{number:012}.json"
-
-        wanted = 1
+        key, wanted = partial(manifest_key, root), 1
         for number in sorted(numbers):
             if (data := await read_record(self._store.read, key(number))) is not None:
                 if number > wanted:

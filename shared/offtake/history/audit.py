@@ -1,5 +1,6 @@
 """An audit: the outcomes topic against its own signatures and against the store. It only reads."""
 
+from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 from datetime import UTC, datetime, timedelta
@@ -13,7 +14,8 @@ from offtake.history.findings import AuditReport, Finding
 from offtake.history.spool import CLOCK_SKEW, EPOCH, EventSpool, began, open_spool
 from offtake.history.timeline import ENDINGS, Timeline, Told, read_event
 from offtake.keys import Keyring
-from offtake.model.event import JobCompleted, ResultExpired
+from offtake.model.event import JobCompleted, JobRejected, ResultExpired
+from offtake.model.manifest import Manifest
 from offtake.model.paths import MANIFEST
 from offtake.model.status import ResultRef
 from offtake.signatures import PublicKeys
@@ -61,6 +63,8 @@ class _Audit:
         self._gone: dict[tuple[str, str], Finding] = {}  # by tenant, and key in the store or lake
         self._unlinked: dict[tuple[str, str], Finding] = {}  # by tenant and event
         self._must_wait = False
+        # By tenant: the keys in its lake of the manifests that events have announced.
+        self._landed = defaultdict[str, set[str]](set)
 
     async def run(self, since: datetime | None, kept_since: KeptSince | None) -> AuditReport:
         spool, has_hmacs = self._spool, isinstance(self._keys, Keyring)
@@ -75,6 +79,10 @@ class _Audit:
             await anyio.lowlevel.checkpoint()
             if timeline.of_type(*ENDINGS):
                 unannounced.discard((timeline.tenant, timeline.job_id))
+            # A rejection names whichever tenant its request did.
+            if timeline.tenant and not timeline.of_type(JobRejected.type):
+                ends = (entry.data for entry in timeline.of_type(JobCompleted.type))
+                self._landed[timeline.tenant].update(it["path"] for it in ends if it.get("source"))
             self._check_links(timeline, start)
             await self._check_job(timeline)
         if self._gapped or self._gone or self._unlinked:
@@ -83,6 +91,8 @@ class _Audit:
         for tenant, job_id in sorted(unannounced):
             if (began(job_id) or EPOCH) >= start or spool.holds(tenant, job_id):
                 await self._check_unannounced(tenant, job_id)
+        for tenant in self._landed if self._land is not no_lake else ():
+            await self._check_lake(tenant, start)
         return self._report
 
     def _admit(self, message: Message, told: Told | None) -> bool:
@@ -160,10 +170,24 @@ class _Audit:
         if isinstance(opened, tuple):
             if opened[0] != "missing":  # else it was a leftover, and has been swept
                 self._report.add(Finding(opened[0], tenant, job_id, opened[1]))
+        else:
+            self._miss_ending(tenant, key, opened.manifest)
+
+    async def _check_lake(self, tenant: str, start: datetime) -> None:
+        """A sync that no service ran has neither events nor the service's signature."""
+        keys = self._keys.public(tenant) if isinstance(self._keys, Keyring) else self._keys
+        named = {each.job_id for each in self._unlinked.values()}
+        others = stored.other_syncs(self._land(tenant), keys, self._landed[tenant], start)
+        async for key, manifest, is_signed in others:
+            is_ours = is_signed or self._spool.holds(tenant, manifest.job_id)
+            if is_ours and manifest.job_id not in named:
+                self._miss_ending(tenant, key, manifest)
+
+    def _miss_ending(self, tenant: str, key: str, manifest: Manifest) -> None:
         # With public keys nothing proves this time, and one to come would excuse it for ever.
-        elif not self._settled <= opened.manifest.completed_at < datetime.now(UTC) + CLOCK_SKEW:
+        if not self._settled <= manifest.completed_at < datetime.now(UTC) + CLOCK_SKEW:
             detail = f"{key} is stored, but job.completed is not on the topic."
-            self._report.add(Finding("missing", tenant, job_id, detail))
+            self._report.add(Finding("missing", tenant, manifest.job_id, detail))
 
     async def _look_again(self) -> None:
         """Take in the results that expired, and the events that arrived, while we looked."""

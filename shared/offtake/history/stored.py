@@ -1,9 +1,11 @@
 """The checks of a result in the store. An outage raises, and is never a finding."""
 
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Container
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 
+from offtake.destinations.lake_verification import manifest_key, manifest_numbers
 from offtake.destinations.service import StoredResult
 from offtake.destinations.verification import MISSING, stored_fault
 from offtake.history.findings import Kind
@@ -11,10 +13,10 @@ from offtake.keys import Keyring
 from offtake.model.errors import Corrupt, NotFound, UnknownKey
 from offtake.model.lake import SyncManifest
 from offtake.model.manifest import Blob, Manifest
-from offtake.model.paths import MANIFEST
+from offtake.model.paths import MANIFEST, SIGNED
 from offtake.model.status import ResultRef
 from offtake.signatures import PublicKeys
-from offtake.store.manifests import load_manifest
+from offtake.store.manifests import load_manifest, parse_manifest, read_record
 from offtake.store.objects import Missing
 from offtake.store.port import Store
 
@@ -96,6 +98,27 @@ async def proved_digest(
         file.prove(keys, tenant, said.hmac)
         return file.sha256
     return None
+
+
+async def other_syncs(
+    lake: Store, keys: PublicKeys, known: Container[str], since: datetime
+) -> AsyncIterator[tuple[str, Manifest, bool]]:
+    """Each manifest since then whose key is not `known`, and whether one of `keys` signed it."""
+    for root, numbers in sorted(manifest_numbers(await lake.keys("")).items()):
+        for key in (manifest_key(root, number) for number in sorted(numbers, reverse=True)):
+            if key in known or (data := await read_record(lake.read, key)) is None:
+                continue
+            try:
+                manifest = parse_manifest(data, key, SyncManifest, in_part=True).manifest
+            except Corrupt:
+                continue  # it names no job, and is for `verify` to find
+            # One that `keys sign` signed afterwards may be anyone's sync.
+            signature = await read_record(lake.read, key + SIGNED) if manifest.signed else None
+            is_signed = signature is not None and keys.verifies(data, signature)
+            if manifest.completed_at >= since:
+                yield key, manifest, is_signed
+            elif is_signed:  # so its time is true, and the rest are older
+                break
 
 
 async def stored_jobs(store: Store) -> set[tuple[str, str]]:
