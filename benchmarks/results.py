@@ -75,12 +75,15 @@ class Result:
                 )
             )
         times = list(zip(*(c for c in zip(*times, strict=True) if any(c[1:])), strict=True))
-        targets: Table = [("Target", "Measured", "Wanted", "Result")]
-        targets += [
+        return [table for table in (times, *self.details) if len(table) > 1]
+
+    def scorecard(self) -> list[Table]:
+        """Targets are for whoever tunes Offtake, so they are printed and not published."""
+        rows: Table = [
             (t.what, figure(t.value), f"{t.rule} {t.bound:,g}", "met" if t.met else "MISSED")
             for t in self.targets
         ]
-        return [table for table in (times, *self.details, targets) if len(table) > 1]
+        return [[("Target", "Measured", "Wanted", "Result"), *rows]] if rows else []
 
 
 def against_peers(title: str, timings: list[Timing], bound: float | None, *more: Target) -> Result:
@@ -106,7 +109,7 @@ def figure(value: float | None) -> str:
 
 def as_text(result: Result) -> str:
     lines = ["", result.title]
-    for table in result.tables():
+    for table in (*result.tables(), *result.scorecard()):
         first, *others = (max(map(len, column)) for column in zip(*table, strict=True))
         lines.append("")
         for name, *cells in table:

@@ -40,3 +40,11 @@ def shell(script, folder, **variables):
     )
     assert done.returncode == 0, f"{script}\n{done.stdout}\n{done.stderr}"
     return done.stdout
+
+
+def save_files(page, folder):
+    """Save each YAML block under the name that its first line gives."""
+    for text in blocks(page, "yaml"):
+        file = folder / text.splitlines()[0].removeprefix("# ")
+        file.parent.mkdir(exist_ok=True)
+        file.write_text(text, encoding="utf-8")

@@ -73,10 +73,8 @@ def test_whole_jobs_and_sources_are_valid(page, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("page", "place", "rows"),
     [
-        ("reference/library.md", 0, "manifest.row_count"),
-        ("reference/library.md", 1, "stored.manifest.row_count"),
-        ("reference/arrow.md", 0, "paid['id'].max()"),
-        ("reference/arrow.md", 1, "batch.num_rows"),
+        ("reference/library.md", 0, "stored.manifest.row_count"),
+        ("reference/library.md", 1, "batch.num_rows"),
     ],
 )
 async def test_the_lines_of_python_run(page, place, rows, tmp_path, monkeypatch):

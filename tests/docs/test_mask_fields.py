@@ -1,7 +1,7 @@
 import json
 
 from tests.cli.commandline import make_shop
-from tests.docs.manual import DOCS, blocks, shell
+from tests.docs.manual import DOCS, blocks, save_files, shell
 
 
 def rows(file):
@@ -11,9 +11,7 @@ def rows(file):
 def test_the_steps_mask_a_job_and_a_sync(tmp_path):
     page = DOCS / "how-to/mask-fields.md"
     make_shop(tmp_path)
-    (tmp_path / "sources").mkdir()
-    for text in blocks(page, "yaml"):
-        (tmp_path / text.splitlines()[0].removeprefix("# ")).write_text(text, encoding="utf-8")
+    save_files(page, tmp_path)
     said = shell(
         "".join([*blocks(page, "sh"), *blocks(DOCS / "reference/masks.md", "sh")]), tmp_path
     )

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from tests.cli.commandline import SHOP_SQL, sqlite
-from tests.docs.manual import DOCS, blocks, shell
+from tests.docs.manual import DOCS, blocks, save_files, shell
 
 
 def test_keeping_a_mirror(tmp_path):
@@ -15,9 +15,7 @@ def test_keeping_a_mirror(tmp_path):
         pytest.skip("sqlite3 is not installed")
     page = DOCS / "how-to/keep-a-mirror.md"
     sqlite(tmp_path / "shop.db", SHOP_SQL)
-    (tmp_path / "sources").mkdir()
-    for text in blocks(page, "yaml"):
-        (tmp_path / text.splitlines()[0].removeprefix("# ")).write_text(text)
+    save_files(page, tmp_path)
     sync, read, compare = blocks(page, "sh")
 
     assert blocks(page, "text")[0] in shell(sync, tmp_path)

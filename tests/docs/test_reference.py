@@ -41,7 +41,8 @@ def test_every_variable_in_the_manual_is_a_setting():
 
 def command_lines(page):
     for block in blocks(page, "sh"):
-        for line in re.findall(r"(?:^|[ (/])offtake ([^\n|>)]*)", block, re.MULTILINE):
+        joined = block.replace("\\\n", "")
+        for line in re.findall(r"(?m)(?:^|[ (/])offtake ((?:'[^'\n]*'|[^\n|>)])*)", joined):
             yield shlex.split(line, comments=True)
 
 

@@ -16,7 +16,7 @@ async def test_the_quick_start(tmp_path):
         pytest.skip("sqlite3 is not installed")
     page = DOCS / "quickstart.md"
     shutil.copytree(ROOT / "examples/jobs", tmp_path / "examples/jobs")
-    _install, demo, table, job, serve, client = blocks(page, "sh")
+    _install, demo, table, mirror, job, serve, client = blocks(page, "sh")
     for name, content in zip(("job.yaml", "request.yaml"), blocks(page, "yaml"), strict=True):
         (tmp_path / name).write_text(content)
 
@@ -24,6 +24,7 @@ async def test_the_quick_start(tmp_path):
     assert (tmp_path / "offtake-demo/manifest.json").exists()
     assert blocks(page, "json")[0] in shell(table, tmp_path)
     orders = (tmp_path / "out/shop/orders.ndjson").read_bytes()
+    assert '"city":' in shell(mirror, tmp_path)
     shell(job, tmp_path)
     assert json.loads((tmp_path / "out/manifest.json").read_bytes())["rowCount"] == 6
 
