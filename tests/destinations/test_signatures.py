@@ -95,6 +95,8 @@ def plant(path):
         (lambda: run("--sign=other.pem"), "not this key's signature"),
         (run, "manifest.json.sig: It is missing"),
         (lambda: plant("out/shop/more.ndjson"), "shop/more.ndjson"),
+        (lambda: plant("out/other/orders.ndjson"), "other/orders.ndjson"),
+        (lambda: plant("out/more.ndjson"), "more.ndjson"),
     ],
 )
 def test_a_result(harm, named):

@@ -90,10 +90,12 @@ async def verify_files(read: ReadKey, where: str, keys: "PublicKeys | None") -> 
 
 
 async def refuse_strays(store: Store, manifest: Manifest, where: str) -> None:
-    """A reader that takes the result's folders by a glob would take these for signed rows."""
+    """A reader that takes the result by a glob would take these for signed rows."""
     paths = {entry.path for entry in manifest.objects}
-    tops = sorted({PurePosixPath(path).parts[0] for path in paths if "/" in path})
-    if strays := [key for top in tops for key in await store.keys(top) if key not in paths]:
+    tops = {path.partition("/")[0] for path in paths}
+    endings = tuple({PurePosixPath(path).suffix for path in paths})
+    unlisted = (key for key in await store.keys("") if key not in paths)
+    if strays := [it for it in unlisted if it.partition("/")[0] in tops or it.endswith(endings)]:
         raise Mismatch(
             f"The result in {where} has files that were not signed.",
             [Problem((key,), "The manifest does not list it.") for key in strays],
