@@ -103,7 +103,7 @@ async def proved_digest(
 async def other_syncs(
     lake: Store, keys: PublicKeys, known: Container[str], since: datetime
 ) -> AsyncIterator[tuple[str, Manifest, bool]]:
-    """Each manifest since then whose key is not `known`, and whether one of `keys` signed it."""
+    """Each manifest since then whose key is not `known`, and whether `keys` signed rows with it."""
     for root, numbers in sorted(manifest_numbers(await lake.keys("")).items()):
         for key in (manifest_key(root, number) for number in sorted(numbers, reverse=True)):
             if key in known or (data := await read_record(lake.read, key)) is None:
@@ -116,7 +116,8 @@ async def other_syncs(
             signature = await read_record(lake.read, key + SIGNED) if manifest.signed else None
             is_signed = signature is not None and keys.verifies(data, signature)
             if manifest.completed_at >= since:
-                yield key, manifest, is_signed
+                # Setting or resetting a cursor is no job, and signs a manifest with no files.
+                yield key, manifest, is_signed and bool(manifest.staged)
             elif is_signed:  # so its time is true, and the rest are older
                 break
 
