@@ -1,6 +1,7 @@
 """What a catalog promises, on SQLite and on PostgreSQL."""
 
 import asyncio
+import shutil
 import sqlite3
 import sys
 from contextlib import asynccontextmanager, closing
@@ -10,7 +11,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import inspect, select, text
 
-from offtake.catalog import tables, tenants
+from offtake.catalog import postgres, tables, tenants
 from offtake.catalog.catalog import open_catalog
 from offtake.catalog.database import Database, insert_new, lock
 from offtake.catalog.key_checks import release_old_keys
@@ -82,6 +83,18 @@ async def test_catalogs_that_one_process_migrates_together_each_get_every_table(
 
     for made in await asyncio.gather(*map(tables_made, "abcd")):
         assert set(made) == {*tables.metadata.tables, "alembic_version"}
+
+
+async def test_a_migration_may_take_longer_than_other_statements(
+    postgres_db, tmp_path, monkeypatch
+):
+    scripts = shutil.copytree(tenants.MIGRATIONS, tmp_path / "scripts")
+    last = max(scripts.glob("versions/1*.py"))
+    last.write_text(f'{last.read_text()}    op.execute("SELECT pg_sleep(1.5)")\n')
+    monkeypatch.setattr(postgres, "_TIMEOUT_SECONDS", 1)
+    async with opened(postgres_db.url) as database:
+        await migrate(database, scripts)
+    assert postgres_db.sql("SELECT version_num FROM alembic_version").strip() == last.name[:4]
 
 
 async def test_a_newer_catalog_or_another_tenants_is_refused(url):

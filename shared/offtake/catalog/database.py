@@ -53,10 +53,13 @@ class Database:
                 yield sql
 
     @asynccontextmanager
-    async def schema(self) -> AsyncIterator[AsyncConnection]:
-        """For looking at the tables or changing them, which one process at a time may do."""
+    async def schema(self, *, slow: bool = False) -> AsyncIterator[AsyncConnection]:
+        """For looking at the tables or changing them, which one process at a time may do.
+
+        With `slow` a statement may take as long as indexing years of jobs does.
+        """
         with _visiting():
-            async with self._place.schema() as connection:
+            async with self._place.schema(slow) as connection:
                 if connection.dialect.name == "postgresql":
                     await connection.execute(_LOCK, {"number": _number("migrate")})
                 yield connection

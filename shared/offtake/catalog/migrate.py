@@ -19,12 +19,14 @@ _turn = RunVar[anyio.Lock]("migration")
 async def migrate(database: Database, scripts: Path = MIGRATIONS) -> None:
     """Safe for several processes that start together."""
     async with database.schema() as connection:
+        if await connection.run_sync(_is_current, scripts):
+            return
+    # Alembic keeps its connection in a global, so two tenants' migrations would mix.
+    if _turn.get(None) is None:
+        _turn.set(anyio.Lock())
+    async with _turn.get(), database.schema(slow=True) as connection:
         if not await connection.run_sync(_is_current, scripts):
-            # Alembic keeps its connection in a global, so two tenants' migrations would mix.
-            if _turn.get(None) is None:
-                _turn.set(anyio.Lock())
-            async with _turn.get():
-                await connection.run_sync(_upgrade, scripts)
+            await connection.run_sync(_upgrade, scripts)
 
 
 def _is_current(connection: Connection, scripts: Path) -> bool:

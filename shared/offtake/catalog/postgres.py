@@ -3,6 +3,7 @@
 import os
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import Any, TypeAlias
 from urllib.parse import parse_qs, urlsplit
 
@@ -22,6 +23,7 @@ Login: TypeAlias = "asyncpg.Connection[Any]"
 MAX_CONNECTIONS = 10
 _CONNECT_SECONDS = 10
 _TIMEOUT_SECONDS = 30
+_SLOW_SECONDS = 3600
 # A frozen process must not hold a job's lock for longer than this.
 _IDLE_TRANSACTION_SECONDS = 10
 # A statement with a list after IN is prepared once for each length.
@@ -81,13 +83,13 @@ class PostgresCatalogServer:
                 raise asyncpg.InterfaceError("The transaction was rolled back")
 
     @asynccontextmanager
-    async def schema(self) -> AsyncIterator[AsyncConnection]:
+    async def schema(self, slow: bool) -> AsyncIterator[AsyncConnection]:
         engine = create_async_engine(
             "postgresql+asyncpg://",
             hide_parameters=True,
             poolclass=NullPool,
             isolation_level="READ COMMITTED",
-            async_creator=self._connect,
+            async_creator=partial(self._connect, slow),
         )
         async with engine.begin() as connection:
             yield connection
@@ -123,14 +125,14 @@ class PostgresCatalogServer:
                 login.terminate()
             self._free.release()
 
-    async def _connect(self) -> Login:
+    async def _connect(self, slow: bool = False) -> Login:
         idle = {"idle_in_transaction_session_timeout": f"{_IDLE_TRANSACTION_SECONDS}s"}
         # asyncpg reads the URL itself, so that libpq's `sslmode` and the like work.
         return await asyncpg.connect(
             self._url,
             ssl="require" if await _needs_tls(self._url) else None,
             timeout=_CONNECT_SECONDS,
-            command_timeout=_TIMEOUT_SECONDS,
+            command_timeout=_SLOW_SECONDS if slow else _TIMEOUT_SECONDS,
             statement_cache_size=_PREPARED_STATEMENTS,
             server_settings={"application_name": "offtake-catalog", **idle},
         )

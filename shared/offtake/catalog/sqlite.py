@@ -80,7 +80,8 @@ class SqliteCatalogFile:
                 raise
 
     @asynccontextmanager
-    async def schema(self) -> AsyncIterator[AsyncConnection]:
+    async def schema(self, slow: bool) -> AsyncIterator[AsyncConnection]:
+        """SQLite puts no limit on a statement, slow or not."""
         location = make_url("sqlite+aiosqlite://").set(database=self._path)
         engine = create_async_engine(
             location,
