@@ -35,6 +35,8 @@ from tests.waiting import eventually
 JOBS, FAULTS, SEED = map(int, os.environ.get("OFFTAKE_TEST_FAULTS", "30,13,1").split(","))
 
 TIMINGS = QUICK | {"OFFTAKE_LEASE_SECONDS": 4, "OFFTAKE_KAFKA_TIMEOUT_SECONDS": 5}
+# Each killed process is started again, and must not compile Offtake anew.
+KEEP_BYTECODE = {"PYTHONDONTWRITEBYTECODE": ""}
 BROKER = {
     # A broker that crashed may not register again until its old session has run out.
     "broker.session.timeout.ms": 3000,
@@ -84,7 +86,7 @@ class Trial:
             "receiver": enter(Proxy(self.receiver.server_port)),
         }
         places = {"AWS_ENDPOINT_URL": self._url("store"), "OFFTAKE_LAND": f"s3://{self.lake.name}"}
-        settings = TIMINGS | self.results.settings | places
+        settings = TIMINGS | KEEP_BYTECODE | self.results.settings | places
         self.cluster = enter(Cluster(folder, self.brokers, self.catalog.url("postgres"), settings))
         enter(self._keeping_logs())
         self.chaos = Chaos(self.cluster, self.rng, catalog=self.catalog, proxies=self.proxies)

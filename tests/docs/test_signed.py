@@ -46,8 +46,7 @@ async def test_a_services_export_and_its_audit(tmp_path):
             await http.call(201, "POST", "/v1/connections", sqlite_connection(tmp_path, CUSTOMERS))
             job_id = (await http.finish(job(["customers"])))["jobId"]
         shell(FROM_SERVICE.replace("JOB_ID", job_id), tmp_path, OFFTAKE_URL=served.url)
-        *beside, vouch = blocks(page, "sh")
-        shown = shell("".join(beside), tmp_path)
-    assert "0 events" in shell(vouch, tmp_path)
+        shown = shell("".join(blocks(page, "sh")), tmp_path)
+    assert "0 events" in shell("offtake keys vouch", tmp_path)
     assert blocks(page, "")[0] in shown
     assert "result.downloaded  db/customers.ndjson  by api-token" in shown
