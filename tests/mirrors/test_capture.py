@@ -46,3 +46,20 @@ def test_the_log_names_what_is_replaced_and_removed(subject, project):
     subject.insert("t", (9, 9, ""))
     extent, rows = synced()
     assert (extent["whole"], rows) == (True, {9: 9})
+
+
+def test_a_table_that_the_log_cannot_serve_lands_again_only_if_it_differs(subject, project):
+    subject.create("t")
+    subject.execute("CREATE TABLE u (n int); INSERT INTO u VALUES (1), (1)")
+    subject.capture("t", "u")
+    project.sync()
+    stored = project.stored("u")
+    subject.insert("t", (1, 1, ""))
+
+    assert project.extent(name="u") == {"whole": False, "removed": 0}
+    assert project.stored("u") == stored
+
+    for change, left in (("UPDATE u SET n = 2", [{"n": 2}] * 2), ("DELETE FROM u", [])):
+        subject.execute(change)
+        assert project.extent(name="u")["whole"]
+        assert project.rows("u") == left

@@ -96,7 +96,6 @@ class Syncs:
 def quick(monkeypatch):
     """Compaction comes sooner, and nothing waits for the disk."""
     monkeypatch.setattr(compaction, "_MOST_SMALL_FILES", 3)
-    monkeypatch.setattr(compaction, "_MOST_DELETE_FILES", 2)
     monkeypatch.setattr(os, "fsync", lambda descriptor: None)
 
 

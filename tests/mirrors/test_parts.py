@@ -5,6 +5,7 @@ import pytest
 from offtake.engine.core import Core
 from offtake.model.errors import ReadInterrupted
 from tests.capture.postgres import PostgresSubject
+from tests.cli.commandline import offtake
 from tests.mirrors.mirrored import BY_CURSOR, land
 
 ROWS = ", ".join(f"({n}, {n * 10_000}, 'old')" for n in range(1, 41))
@@ -65,15 +66,29 @@ def test_a_first_copy_splits_by_itself(project, parts):
     assert notes(project) == NOW
 
 
-def test_under_a_cursor_the_next_sync_repairs_a_copy_that_was_resumed(project, parts):
-    project.on_sqlite(TABLE, incremental=BY_CURSOR, land=land())
+@pytest.mark.parametrize(
+    ("delete_files", "more", "numbers"),
+    [
+        (True, "", [0, 1, 2, 3, 4]),
+        (False, "", [0, 1, 2, 3, 4]),
+        (True, "INSERT INTO t VALUES (-1, -99999, 'behind the cursor')", [4]),
+    ],
+)
+def test_a_copy_that_was_resumed_equals_the_source(project, parts, delete_files, more, numbers):
+    project.on_sqlite(TABLE, incremental=BY_CURSOR, land=land(deleteFiles=delete_files, keep="0s"))
     parts.stop(project, after=3)
-    project.sql(CHANGES)
-    assert "3 of 4 were read by a sync that stopped" in project.sync()["warnings"][0]
-    assert (len(parts.read), held(project)) == (1, [(n, "part") for n in range(4)])
-    assert not project.extent()["whole"]
-    assert notes(project) == NOW
+    project.sql(CHANGES + more)
+
+    assert "3 of the 4 parts of t were read by a sync that stopped" in project.sync()["warnings"][0]
+
+    assert (len(parts.read), held(project)) == (1, [(n, "table") for n in numbers])
+    assert project.rows() == project.by_polars() == project.printed() == project.source()
     assert not [*project.lake.rglob("work/*/parts/*")]
+    offtake("verify", project.lake)
+    assert project.sync("--compare")["rowCount"] == 0
+    mirror = project.mirror()
+    named = {file["path"] for file in (*mirror["files"], *mirror["deletes"])}
+    assert {path for path in project.stored() if "/data/" in path} == named
 
 
 def test_a_table_that_was_altered_or_a_part_that_was_is_read_again(project, parts):
@@ -109,6 +124,6 @@ def test_under_change_capture_the_log_repairs_it(tmp_path, project, parts, postg
     parts.stop(project, after=3)
     subject.execute(CHANGES)
     project.sync()
-    assert (len(parts.read), held(project)) == (1, [(n, "part") for n in range(4)])
-    assert not project.extent()["whole"]
+    assert (len(parts.read), held(project)) == (1, [(n, "table") for n in range(5)])
     assert notes(project) == NOW
+    assert (project.extent(), project.manifest["rowCount"]) == ({"whole": False, "removed": 0}, 0)

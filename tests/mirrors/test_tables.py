@@ -33,11 +33,39 @@ def test_changes_are_a_new_file_and_position_deletes(synced):
     assert synced.rows(row_filter="id == 4") == [{"id": 4, "at": 41, "note": "d"}]
 
 
+def test_each_delete_file_says_which_data_file_it_is_for(synced):
+    synced.sql("INSERT INTO t SELECT id + 5000, 40, note FROM t")
+    synced.sync()
+    synced.sql("DELETE FROM t WHERE id IN (1, 5001)")
+    synced.sync()
+
+    tasks = synced.table().scan().plan_files()
+    assert [len(task.delete_files) for task in tasks] == [1, 1]
+    for task in tasks:
+        for deletes in task.delete_files:
+            assert {*deletes.lower_bounds.values()} == {task.file.file_path.encode()}
+    assert synced.rows() == synced.by_polars() == synced.source()
+
+
+def test_an_altered_file_is_not_rewritten_under_a_new_digest(project):
+    project.on_sqlite(SCRIPT + many(100), incremental=BY_CURSOR, land=land(compression="none"))
+    file = project.lake / project.sync()["objects"][0]["path"]
+    altered = file.read_bytes().replace(b"row 42", b"row 24")
+    file.unlink()
+    file.write_bytes(altered)
+    project.sql("DELETE FROM t WHERE id > 1050")
+
+    assert "--full --table t" in project.run("sync", status=1).stderr
+    project.sync("--full")
+    assert project.rows() == project.source()
+
+
 def test_a_sync_with_no_change_writes_nothing_in_the_table(synced):
     stored = synced.stored()
 
     assert synced.extent() == {"whole": False, "removed": 0}
     assert synced.stored() == stored
+    assert not synced.mirror()["staged"]
 
 
 @pytest.mark.parametrize("incremental", [BY_CURSOR, None])
@@ -223,7 +251,7 @@ def test_files_stay_few_and_expired_ones_go(project):
         project.sync()
         mirror = project.mirror()
         assert len(mirror["files"]) <= 9
-        assert len(mirror["deletes"]) <= 4
+        assert len(mirror["deletes"]) <= 2 * len(mirror["files"])
         files = (*mirror["files"], *mirror["deletes"], *mirror["snapshot"]["manifests"])
         named.append({each["path"] for each in files})
 

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from offtake.model.base import Model
 from offtake.model.errors import Failed
-from offtake.model.manifest import Blob
+from offtake.model.manifest import Blob, TableObject
 from offtake.model.schema import Kind, NamedType, ValueType
 
 # Any other kind is a string.
@@ -116,6 +116,12 @@ class MirrorFile(Blob):
     deleted: int = 0  # how many of its rows are
     # The least and the greatest of the key's first field, if that is an integer and never null.
     bounds: tuple[int, int] | None = None
+    # Of a delete file: the one data file whose positions it holds.
+    data_path: str | None = None
+
+    @classmethod
+    def of(cls, stored: TableObject) -> Self:
+        return cls(**{name: getattr(stored, name) for name in (*Blob.model_fields, "row_count")})
 
 
 class TableHead(Model):
@@ -184,6 +190,11 @@ class MirrorTable(Model):
     last_retired: int = 0
     # Snapshots with a lower sequence number have expired.
     kept_from: int = 0
+
+    def repeated(self) -> Self:
+        """For a later manifest, without what concerns only its own sync."""
+        spent = {"staged": (), "replaces": None, "removed": (), "retired": ()}
+        return self.model_copy(update=spent)
 
     @property
     def row_count(self) -> int:

@@ -1,8 +1,9 @@
 """What a sync's phases hand to each other. All of it is plain JSON."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from operator import not_
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import pydantic
 from pydantic.dataclasses import dataclass
@@ -68,6 +69,8 @@ class MirrorWork(Model):
     key: tuple[str, ...]
     # Why every row is read, if that is known already.
     whole: str | None
+    # Whether a whole copy that is byte for byte the last one is to be dropped.
+    drops_same: bool = False
     reads_keys: bool
     compare: bool
     standing: CatalogStanding | None = None
@@ -86,8 +89,6 @@ class MirrorChange(Model):
 
     columns: MirrorColumns
     deletes: tuple[MirrorFile, ...] = ()  # staged already
-    # By a data file's path: how many of its rows those name.
-    deleted: Mapping[str, int] = {}
 
 
 class Work(Model):
@@ -108,6 +109,11 @@ class Work(Model):
         if self.mirror:
             return f"{self.mirror.folder}/data/{self.target.sync_id}.parquet"
         return self._path_of(ROWS)
+
+    def with_input(self, **changes: Any) -> Self:
+        """Of work that has one."""
+        (table,) = self.inputs
+        return self.model_copy(update={"inputs": (replace(table, **changes),)})
 
     @property
     def deletes_path(self) -> str:

@@ -5,10 +5,10 @@ import secrets
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, contextmanager
+from contextlib import AbstractAsyncContextManager, aclosing, contextmanager
 from dataclasses import dataclass
 from itertools import chain
-from typing import IO, Any, TypeVar
+from typing import IO, Any, NamedTuple, TypeVar
 
 import anyio
 import pyarrow as pa
@@ -25,7 +25,7 @@ from offtake.model.errors import NotFound
 from offtake.model.limits import MIB
 from offtake.model.manifest import Blob
 from offtake.model.mirror import MirrorColumns, MirrorFile
-from offtake.store.objects import Altered, Missing, ObjectWriter
+from offtake.store.objects import Altered, Missing, ObjectWriter, read_object
 from offtake.store.port import Store
 
 T = TypeVar("T")
@@ -33,10 +33,12 @@ T = TypeVar("T")
 Positions = Mapping[str, Array]
 
 FILE_BYTES = 128 * MIB
+# Iceberg's own id for a delete file's column of data files.
+PATH_FIELD_ID = 2147483546
 _POSITION_ROWS = 250_000
 _DELETES = pa.schema(
     [
-        pa.field("file_path", pa.string(), False, {FIELD_ID: "2147483546"}),
+        pa.field("file_path", pa.string(), False, {FIELD_ID: str(PATH_FIELD_ID)}),
         pa.field("pos", pa.int64(), False, {FIELD_ID: "2147483545"}),
     ]
 )
@@ -47,11 +49,32 @@ async def in_thread(work: Callable[[], T]) -> T:
     return await to_thread.run_sync(work, limiter=anyio.CapacityLimiter(1))
 
 
+class LiveFile(NamedTuple):
+    """A data file, and its delete files."""
+
+    data: MirrorFile
+    deletes: tuple[MirrorFile, ...] = ()
+
+    @property
+    def deleted(self) -> int:
+        return sum(each.row_count for each in self.deletes)
+
+
+def paired(files: Iterable[MirrorFile], deletes: Iterable[MirrorFile]) -> list[LiveFile]:
+    own = defaultdict[str | None, list[MirrorFile]](list)
+    for each in deletes:
+        own[each.data_path].append(each)
+    return [LiveFile(file, tuple(own[file.path])) for file in files]
+
+
 class DataFile:
     """One Parquet file, read a row group at a time."""
 
-    def __init__(self, source: IO[bytes] | io.RawIOBase, blob: Blob) -> None:
+    def __init__(
+        self, source: IO[bytes] | io.RawIOBase, blob: Blob, deleted: Array | None = None
+    ) -> None:
         self._source = source
+        self._deleted = deleted
         self._blob = blob
         with self._reading():
             self._parquet = pq.ParquetFile(source, pre_buffer=False)
@@ -60,7 +83,7 @@ class DataFile:
         self._ids = {each.name: each.metadata for each in self._parquet.schema_arrow}
 
     def groups(
-        self, schema: Any, deleted: Array | None = None, wanted: Collection[int] | None = None
+        self, schema: Any, wanted: Collection[int] | None = None
     ) -> Iterator[tuple[Any, Array]]:
         """The rows that are not deleted, under this schema, and their positions."""
         names = [each.name for each in schema if self._ids.get(each.name) == each.metadata]
@@ -81,7 +104,7 @@ class DataFile:
                     for each in schema
                 ]
             rows, positions = pa.Table.from_arrays(arrays, schema=schema), pa.arange(start, end)
-            if deleted is not None:
+            if (deleted := self._deleted) is not None:
                 first, last = pc.search_sorted(deleted, pa.array([start, end])).to_pylist()
                 if first < last:
                     places = pc.subtract(deleted[first:last], start)
@@ -130,41 +153,42 @@ class TableFiles:
     sync_id: str = ""
     compression: Compression = "zstd"
 
-    def open(self, file: MirrorFile) -> DataFile:
-        return DataFile(_Ranged(self.store, file), file)
+    def open(self, file: MirrorFile, deletes: Sequence[MirrorFile] = ()) -> DataFile:
+        return DataFile(
+            _Ranged(self.store, file), file, self.positions(deletes) if deletes else None
+        )
 
-    def rows(
-        self, files: Iterable[MirrorFile], columns: MirrorColumns, deleted: Positions
-    ) -> Iterator[Any]:
+    def rows(self, files: Iterable[LiveFile], columns: MirrorColumns) -> Iterator[Any]:
         schema = stored_schema(columns)
         for file in files:
-            if file.deleted < file.row_count:
-                yield from (
-                    rows for rows, _ in self.open(file).groups(schema, deleted.get(file.path))
-                )
+            yield from (rows for rows, _ in self.open(*file).groups(schema))
 
-    def positions(self, deletes: Iterable[MirrorFile], files: Collection[MirrorFile]) -> Positions:
-        """Those that these delete files hold for these data files."""
-        # By name, since the lake may have moved since they were written.
-        paths = {file.path.rpartition("/")[2]: file.path for file in files}
-        found = defaultdict[str, list[Array]](list)
-        for each in deletes:
-            for rows, _ in self.open(each).groups(_DELETES):
-                runs = pc.run_end_encode(rows["file_path"].combine_chunks())
-                ends, positions = runs.run_ends.to_pylist(), rows["pos"].combine_chunks()
-                for url, start, end in zip(runs.values.to_pylist(), [0, *ends], ends, strict=False):
-                    if path := paths.get(url.rpartition("/")[2]):
-                        found[path].append(positions[start:end])
-        return {path: pa.concat_arrays(arrays).sort() for path, arrays in found.items()}
+    def positions(self, deletes: Iterable[MirrorFile]) -> Array:
+        """In order, from delete files of one data file."""
+        groups = (self.open(each).groups(_DELETES.remove(0)) for each in deletes)
+        tables = [rows for rows, _ in chain.from_iterable(groups)]
+        return pa.concat_tables(tables)["pos"].combine_chunks().sort()
+
+    async def check(self, blobs: Iterable[Blob]) -> None:
+        """Raises Corrupt unless each has its digest."""
+        for blob in blobs:
+            async with aclosing(read_object(self.store, blob)) as pieces:
+                async for _ in pieces:
+                    pass
 
     def write_positions(self, deleted: Positions) -> list[MirrorFile]:
-        def tables() -> Iterator[Any]:
-            for path in sorted(deleted):
-                for start in range(0, len(deleted[path]), _POSITION_ROWS):
-                    some = deleted[path][start : start + _POSITION_ROWS]
-                    yield pa.table([pa.repeat(self.store.url(path), len(some)), some], _DELETES)
+        """A file for each data file. Polars is many times slower with any that names two."""
 
-        return self.write_rows(tables(), "-deletes")
+        def tables(path: str) -> Iterator[Any]:
+            for start in range(0, len(deleted[path]), _POSITION_ROWS):
+                some = deleted[path][start : start + _POSITION_ROWS]
+                yield pa.table([pa.repeat(self.store.url(path), len(some)), some], _DELETES)
+
+        return [
+            file.model_copy(update={"data_path": path})
+            for path in deleted
+            for file in self.write_rows(tables(path), "-deletes")
+        ]
 
     def write_rows(self, tables: Iterable[Any], kind: str = "") -> list[MirrorFile]:
         """As few files as hold them. None for no rows."""
@@ -196,11 +220,6 @@ class TableFiles:
 
         file.seek(0)
         return from_thread.run(copy)
-
-
-def joined(*sets: Positions) -> Positions:
-    paths = {path for each in sets for path in each}
-    return {p: pa.concat_arrays([each[p] for each in sets if p in each]).sort() for p in paths}
 
 
 def narrowed(columns: MirrorColumns, names: Collection[str]) -> Any:

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from offtake.destinations.iceberg.files import DataFile, Positions, TableFiles, narrowed
+from offtake.destinations.iceberg.files import DataFile, LiveFile, Positions, TableFiles, narrowed
 from offtake.destinations.iceberg.keys import MirrorKey, SortedKeys, among, ranges
 from offtake.formats.arrow.text import Array
-from offtake.model.mirror import MirrorColumns, MirrorFile
+from offtake.model.mirror import MirrorColumns
 
 
 class Superseded(NamedTuple):
@@ -38,8 +38,7 @@ def gather(
 
 def superseded(
     table: TableFiles,
-    files: Sequence[MirrorFile],
-    deleted: Positions,
+    files: Sequence[LiveFile],
     columns: MirrorColumns,
     key: MirrorKey,
     *,
@@ -66,11 +65,11 @@ def superseded(
     replaced = unread = 0
     with SortedKeys() as landed:
         for at, file in enumerate(files):
-            if not may_hold(file.bounds):
+            if not may_hold(file.data.bounds):
                 continue
-            data = table.open(file)
+            data = table.open(*file)
             wanted = [g for g in range(data.group_count) if may_hold(data.bounds(column, [g]))]
-            for rows, positions in data.groups(schema, deleted.get(file.path), wanted):
+            for rows, positions in data.groups(schema, wanted):
                 keys = key.values(rows, len(positions))
                 if few is not None:
                     hits = among(keys, few)
@@ -92,7 +91,7 @@ def superseded(
                 hits = pc.or_(hits, pc.invert(among(mine["key"], each["key"])))
             rows = mine.filter(hits)
             for at in rows["file"].unique().to_pylist():
-                found[files[at].path] += rows["at"].filter(pc.equal(rows["file"], at)).chunks
+                found[files[at].data.path] += rows["at"].filter(pc.equal(rows["file"], at)).chunks
     positions = {path: pa.concat_arrays(arrays).sort() for path, arrays in found.items()}
     return Superseded(positions, replaced, unread)
 

@@ -4,7 +4,7 @@ import io
 from collections.abc import Sequence
 from typing import Any
 
-from offtake.destinations.iceberg.files import TableFiles
+from offtake.destinations.iceberg.files import PATH_FIELD_ID, TableFiles
 from offtake.extras import needs_extra
 from offtake.model.manifest import Blob
 from offtake.model.mirror import MirrorColumns, MirrorFile
@@ -52,6 +52,17 @@ class _AvroFile(OutputFile):
         raise NotImplementedError
 
 
+def _bounds(
+    table: TableFiles, file: MirrorFile, key_id: int | None
+) -> Sequence[dict[int, bytes] | None]:
+    """The lower and the upper. By a delete file's, readers tell which data file it is for."""
+    if file.data_path:
+        return [{PATH_FIELD_ID: table.store.url(file.data_path).encode()}] * 2
+    if file.bounds and key_id:
+        return [{key_id: end.to_bytes(8, "little", signed=True)} for end in file.bounds]
+    return None, None
+
+
 def write_manifests(
     table: TableFiles,
     columns: MirrorColumns,
@@ -78,11 +89,7 @@ def write_manifests(
         written.append(out := _AvroFile(table, ".avro"))
         with kind(UNPARTITIONED_PARTITION_SPEC, schema, out, snapshot_id, "deflate") as writer:
             for file in group:
-                low, high = (
-                    ({field_id: end.to_bytes(8, "little", signed=True)} for end in file.bounds)
-                    if file.bounds and field_id
-                    else (None, None)
-                )
+                low, high = _bounds(table, file, field_id)
                 data_file = avro.DataFile.from_args(
                     content=content,
                     file_path=table.store.url(file.path),

@@ -11,7 +11,7 @@ from uuid import uuid4
 from offtake.destinations.bronze import Landing
 from offtake.destinations.iceberg.catalog import SYNC_NUMBER, ForeignSnapshot
 from offtake.destinations.iceberg.compaction import compacted
-from offtake.destinations.iceberg.files import TableFiles, in_thread
+from offtake.destinations.iceberg.files import TableFiles, in_thread, paired
 from offtake.destinations.iceberg.keys import MirrorKey, SortedKeys
 from offtake.destinations.iceberg.merge import gather
 from offtake.model.errors import Corrupt, InexactValue, OfftakeError
@@ -60,7 +60,7 @@ async def _folders(
         if not (mirror and result.mirror and result.extent):
             continue
         table, own = mirror.base, by_output[work.output]
-        if not table or result.extent.whole or own or result.mirror.deleted or _owes(work, table):
+        if not table or result.extent.whole or own or result.mirror.deletes or _owes(work, table):
             files = files_of(landing, work)
             build = partial(_next, files, work, mirror, result.mirror, own, result.extent.whole)
             try:
@@ -77,7 +77,12 @@ async def _folders(
                 raise ForeignSnapshot(mirror.folder)
             await check_unchanged(landing, mirror.folder, mirror.standing)
         folders[work.output] = replace(folders[work.output], mirror=table)
-    return folders
+    return {
+        name: replace(folder, mirror=folder.mirror.repeated())
+        if folder.mirror and folder.mirror.number != prepared.target.number
+        else folder
+        for name, folder in folders.items()
+    }
 
 
 def _owes(work: Work, table: MirrorTable) -> bool:
@@ -98,27 +103,17 @@ def _next(
     key = MirrorKey.of(work.inputs[0].step.label, mirror.key, columns.types)
     if any(each.types != columns.types for each in objects):
         raise InexactValue(f"The parts of {work.output} have different types.", fix="Sync again.")
-    new = [
-        MirrorFile.model_validate({name: getattr(each, name) for name in _OF_OBJECT})
-        for each in objects
-    ]
-    files: Sequence[MirrorFile] = new
-    deletes: Sequence[MirrorFile] = ()
+    new = [*map(MirrorFile.of, objects)]
+    old, old_deletes = (base.files, base.deletes) if base and not is_whole else ((), ())
+    live = paired([*old, *new], [*old_deletes, *change.deletes])
     if is_whole and key:
         with SortedKeys(unique=key) as keys:
-            gather(keys, key, columns, map(table.open, new))
-    if base and not is_whole:
-        old = (
-            file.model_copy(update={"deleted": file.deleted + change.deleted.get(file.path, 0)})
-            for file in base.files
-        )
-        files, deletes = compacted(
-            table,
-            columns,
-            [*old, *new],
-            [*base.deletes, *change.deletes],
-            delete_files=target.land.delete_files,
-        )
+            gather(keys, key, columns, (table.open(*file) for file in live))
+    live = compacted(table, columns, live, delete_files=target.land.delete_files)
+    files: Sequence[MirrorFile] = [
+        it.data.model_copy(update={"deleted": it.deleted}) for it in live
+    ]
+    deletes: Sequence[MirrorFile] = [each for it in live for each in it.deletes]
     snapshot_id = secrets.randbits(62) + 1
     sequence = max(each.sequence if each else 0 for each in (found, mirror.standing)) + 1
     bounded = key.bounded if key else None
@@ -126,11 +121,12 @@ def _next(
     def landed(file: MirrorFile) -> MirrorFile:
         if not file.key:
             return file
-        bounds = table.open(file).bounds(bounded) if bounded and file in files else None
+        bounds = table.open(file).bounds(bounded) if bounded and not file.data_path else None
         added = {"snapshot_id": snapshot_id, "sequence": sequence, "bounds": bounds}
         return file.model_copy(update={**added, "key": None, "stored_sha256": None})
 
-    staged = [file for file in (*files, *deletes) if file.key and file not in new]
+    published = {file.path for file in new}  # as the sync's objects
+    staged = [file for file in (*files, *deletes) if file.key and file.path not in published]
     files, deletes = tuple(map(landed, files)), tuple(map(landed, deletes))
     last = base if mirror.continues else None
     schema_id = found.schema_id + 1 if found else 0
@@ -150,8 +146,7 @@ def _next(
         parent_id=last.snapshot.id if last else None,
         sequence=sequence,
     )
-    is_append = not (change.deleted or staged or (is_whole and last and last.files))
-    is_append &= not last or is_whole or {*last.deletes} == {*deletes}
+    is_append = not (change.deletes or staged or (is_whole and last and last.files))
     summary = {
         "operation": "append" if is_append else "overwrite",
         "total-records": sum(file.row_count for file in files),
@@ -189,14 +184,12 @@ def _next(
         catalog=mirror.standing.entry if mirror.standing else None,
         continues=mirror.continues,
         cleaned=base.cleaned if base and base.cleaned < base.last_retired else target.number - 1,
-        last_retired=target.number if base else 0,
         kept_from=last.kept_from if last else 0,
     )
-    retired = sorted(base.paths - after.paths) if base else ()
-    return after.model_copy(update={"retired": tuple(retired)})
-
-
-_OF_OBJECT = (*Blob.model_fields, "row_count")
+    retired = tuple(sorted(published.union(base.paths if base else ()) - after.paths))
+    return after.model_copy(
+        update={"retired": retired, "last_retired": target.number * bool(retired)}
+    )
 
 
 def _blobs(files: Iterable[MirrorFile]) -> list[Blob]:

@@ -1,22 +1,23 @@
 """The first copy of a large table, in parts that outlive a sync which stops.
 
     sync A   position P ── part 0 ── part 1 ── killed
-    sync B                                     part 2 ── part 3 ── commits all four, with P
-    sync C   reads what has changed since P
+    sync B                                     part 2 ── part 3 ── changes since P ── commit
 
 The position, of the log or of the cursor, is taken before any part is read, and kept with the
-bounds. So every part is at least as new as it, and the sync after the commit finds whatever
-changed in between, as it would after a copy made all at P. In a mirror, reading a row twice does
+bounds. So every part is at least as new as it, and a read of the changes since then (`read.py`)
+brings parts of different moments to one, as it would a copy made all at P. Reading a row twice does
 no harm. The greatest cursor among the parts would not do: it could be past a change to part 0.
 """
 
 import hashlib
 import hmac
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
 from functools import partial
 
 from offtake import path
+from offtake.destinations.bronze import SyncTarget
 from offtake.destinations.verification import fault_of
 from offtake.engine.batch import Batch
 from offtake.engine.lanes import lane_for
@@ -29,7 +30,9 @@ from offtake.model.errors import ReadFailed
 from offtake.model.ids import new_id
 from offtake.model.lake import Extent, TableState
 from offtake.model.manifest import Reading, TableObject
+from offtake.model.masks import Mask
 from offtake.model.plan import Step
+from offtake.store.objects import ObjectWriter
 from offtake.store.records import SealedRecords
 from offtake.sync.capture.changes import SyncChanges
 from offtake.sync.methods import method_of
@@ -53,7 +56,7 @@ class _CopiedPart(Model):
 async def copy_in_parts(
     reader: InputReader, work: Work, mirror: MirrorWork, emit: Emit
 ) -> Produced | None:
-    """None, having emitted nothing, unless it is a first copy that later syncs can repair."""
+    """None, having emitted nothing, unless it is a first copy whose changes can be read."""
     (table,) = work.inputs
     step = table.step
     is_small = 0 < (step.estimated_rows or 0) <= sizes.AUTO_ROWS
@@ -65,6 +68,38 @@ async def copy_in_parts(
     if step.masks and not step.mask_key:
         return None
     return await _PartsCopy(reader, work, mirror, emit).run()
+
+
+@dataclass
+class PartFile:
+    _step: Step
+    _out: ObjectWriter
+    _progress: Emit
+    _rows: int = 0
+
+    async def emit(self, block: Block) -> None:
+        self._rows += block.rows
+        await self._out.write(block.data)
+        await self._progress(Block(b"", block.rows))
+
+    def stored(self, reading: Reading) -> TableObject:
+        """Once it is closed."""
+        return self._out.describe(self._step, reading, self._rows)
+
+
+@asynccontextmanager
+async def staged_part(
+    reader: InputReader, work: Work, under: SyncTarget, number: int, progress: Emit
+) -> AsyncIterator[PartFile]:
+    path = f"{work.path.removesuffix('.parquet')}-{number:05}.parquet"
+    step = varied(work.written, config_name=work.target.source, table=work.output)
+    async with reader.landing.stage(under, path) as out:
+        yield PartFile(varied(step, path=path, part=number), out, progress)
+
+
+def masks_met(step: Step) -> tuple[Mask, ...]:
+    """The table was split only once each mask had met its field, which a part need not do."""
+    return tuple(mask if mask.declared else mask.trusted() for mask in step.masks)
 
 
 class _PartsCopy:
@@ -154,23 +189,12 @@ class _PartsCopy:
         return part
 
     async def _copy(self, plan: _CopyPlan, number: int) -> _CopiedPart:
-        reader, rows = self._reader, 0
-        name = f"{self._mirror.folder}/data/{self._work.target.sync_id}-{number:05}.parquet"
-        # The table was split only once each mask had met its field.
-        masks = tuple(mask if mask.declared else mask.trusted() for mask in self._step.masks)
-        written = varied(self._work.written, path=name, part=number, masks=masks)
+        reader = self._reader
         read = partial(reader.read, varied(self._step, bounds=plan.bounds[number]))
-        async with reader.landing.stage(self._target, name) as out:
-
-            async def emit(block: Block) -> None:
-                nonlocal rows
-                rows += block.rows
-                await out.write(block.data)
-                await self._emit(Block(b"", block.rows))  # as progress
-
-            reading = await reader.core.encode(written, read, emit)
-        stored = out.located(out.describe(written, reading, rows))
-        part = _CopiedPart(reading=reading, stored=stored)
+        async with staged_part(reader, self._work, self._target, number, self._emit) as out:
+            written = varied(self._work.written, part=number, masks=masks_met(self._step))
+            reading = await reader.core.encode(written, read, out.emit)
+        part = _CopiedPart(reading=reading, stored=out.stored(reading))
         await self._records.write(f"{plan.id}.{number}", part)
         return part
 
@@ -178,15 +202,13 @@ class _PartsCopy:
         work, reading = self._work, parts[0].reading
         warnings = [*dict.fromkeys(text for part in parts for text in part.reading.warnings)]
         is_mixed = kept or not all(part.reading.shared for part in parts)
-        if is_mixed:
-            since = f", as {kept:,} of {len(parts):,} were read by a sync that stopped" * bool(kept)
+        if kept:
             warnings.append(
-                f"The parts of {work.output} are from different moments{since}. What changed in"
-                " between lands with the next sync."
+                f"{kept:,} of the {len(parts):,} parts of {work.output} were read by a sync that"
+                " stopped. What has changed since landed with them."
             )
         met = tuple(field for part in parts for field in part.reading.masks_met)
-        named = {"config_name": work.target.source, "table": work.output}
-        named["consistency"] = "part" if is_mixed else "table"
+        named = {"consistency": "part" if is_mixed else "table"}
         return Produced(
             **dict(reading) | {"warnings": tuple(warnings), "masks_met": met},
             output=work.output,

@@ -93,6 +93,8 @@ async def plan_mirror(
         settings=settings,
         key=() if table.state.model else _key(inventory, table),
         whole=whole,
+        # A sync every second would otherwise keep a week of copies of a table that never changes.
+        drops_same=inventory.source.captures and continues and not (full or compare),
         reads_keys=table.state.method == "cursor" and not ignores,
         compare=compare,
         standing=standing,
@@ -121,10 +123,7 @@ def in_one_snapshot(inventory: Inventory, work: Sequence[Work]) -> Sequence[Work
     settled = settle(None, connector, inventory.connection, steps)
     if isinstance(settled, Failure):
         return work
-    return [
-        each.model_copy(update={"inputs": (replace(each.inputs[0], step=step),)})
-        for each, step in zip(work, settled, strict=True)
-    ]
+    return [each.with_input(step=step) for each, step in zip(work, settled, strict=True)]
 
 
 def _key(inventory: Inventory, table: Input) -> tuple[str, ...]:

@@ -1,345 +1,84 @@
 """Reading one table for its mirror.
 
 The task's object is a data file of the mirror as it stands: all rows, or only the new versions.
-Those wait in a temporary file until it is known that they will do. If anything says that the
-mirror would not then equal the source, the table is read whole instead.
 """
 
-import tempfile
-from collections.abc import Iterator
-from contextlib import ExitStack, aclosing, nullcontext, suppress
-from dataclasses import dataclass, replace
-from functools import partial
-from itertools import chain
-from typing import IO, Any
+from contextlib import ExitStack, nullcontext
 
-from anyio import to_thread
-
-from offtake.destinations.iceberg.compare import compared
-from offtake.destinations.iceberg.files import DataFile, Positions, in_thread, joined
-from offtake.destinations.iceberg.keys import MirrorKey, SortedKeys
-from offtake.destinations.iceberg.merge import gather, superseded
-from offtake.engine.batch import Read, Take
-from offtake.engine.read import Block, Emit
-from offtake.formats.arrow.iceberg import stored_schema
-from offtake.formats.arrow.spool import temporary_writes
-from offtake.model.errors import Corrupt, ReadFailed
+from offtake.engine.read import Emit
 from offtake.model.lake import Extent
-from offtake.model.limits import MIB
-from offtake.model.manifest import Blob, Reading
-from offtake.model.mirror import Comparison, MirrorColumns, MirrorTable
-from offtake.model.plan import Step
-from offtake.model.schema import Kind
-from offtake.store.objects import read_object
-from offtake.sync.drift import compare
-from offtake.sync.methods import method_of
-from offtake.sync.methods.base import Outcome, ReadWhole
-from offtake.sync.mirror.files import files_of
-from offtake.sync.mirror.moment import one_moment
-from offtake.sync.mirror.parts import copy_in_parts
+from offtake.model.manifest import Reading
+from offtake.model.mirror import MirrorFile
+from offtake.sync.capture.changes import own_lane
+from offtake.sync.mirror.changes import Landed, MirrorRead, produced_of
+from offtake.sync.mirror.held import RowTally, Spill
+from offtake.sync.mirror.parts import copy_in_parts, masks_met, staged_part
 from offtake.sync.reader import InputReader
 from offtake.sync.records import MirrorChange, MirrorWork, Produced, Work
-from offtake.sync.removals import key_columns, key_step, on_removal
 from offtake.sync.steps import varied
 
 
 async def read_mirror(reader: InputReader, work: Work, mirror: MirrorWork, emit: Emit) -> Produced:
+    base = mirror.base
+    if not (base and mirror.drops_same) or work.inputs[0].state.log:
+        return await _read(reader, work, mirror, emit)
+    with Spill() as spill:
+        produced = await _read(reader, work, mirror, spill.emit)
+        # Only a table that is always copied whole: no later sync looks a key up in its files.
+        is_copy = all(it.method in ("full", "cdc") and not it.log for it in produced.states)
+        is_alike = produced.mirror == MirrorChange(columns=base.columns) and not base.deletes
+        if is_copy and is_alike and mirror.settings == base.settings:
+            digests = [await spill.digest()] if spill.rows else []
+            if digests == [file.sha256 for file in base.files]:
+                same = {"row_count": 0, "extent": Extent(whole=False, removed=0)}
+                return produced.model_copy(update=same)
+        await spill.send(emit)
+        return produced
+
+
+async def _read(reader: InputReader, work: Work, mirror: MirrorWork, emit: Emit) -> Produced:
     if work.model:
         from offtake.sync.model_output import model_rows
 
-        counted = _RowTally(emit)
+        counted = RowTally(emit)
         states, reading = await model_rows(reader, work, work.model, counted.emit)
         extent = Extent(whole=True, reason=mirror.whole)
-        produced = _produced(reader, work, reading, counted.rows, extent, mirror.columns)
+        produced = produced_of(reader, work, reading, counted.rows, extent, mirror.columns)
         return produced.model_copy(update={"states": tuple(states)})
-    if produced_in_parts := await copy_in_parts(reader, work, mirror, emit):
-        return produced_in_parts
+    copy = await copy_in_parts(reader, work, mirror, emit)
+    if copy and {part.consistency for part in copy.parts} != {"table"}:
+        return await _levelled(reader, work, mirror, copy, emit)
     with ExitStack() as stack:
-        return await _MirrorRead(reader, work, mirror, emit, stack).run()
+        return copy or await MirrorRead(reader, work, mirror, emit, stack).run()
 
 
-class _RowTally:
-    def __init__(self, emit: Emit) -> None:
-        self.rows = 0
-        self._emit = emit
-
-    async def emit(self, block: Block) -> None:
-        self.rows += block.rows
-        await self._emit(block)
-
-
-@dataclass
-class _HeldFile:
-    """Parquet in a file that has no name. Masks have been applied to it, as to any object."""
-
-    file: IO[bytes]
-    rows: int
-    reading: Reading
-    columns: MirrorColumns
-
-    def open(self) -> DataFile:
-        return DataFile(self.file, Blob(path="A temporary file", size_bytes=0, sha256=""))
-
-    def tables(self, columns: MirrorColumns) -> Iterator[Any]:
-        if self.rows:
-            yield from (rows for rows, _ in self.open().groups(stored_schema(columns)))
-
-    async def send(self, emit: Emit) -> None:
-        self.file.seek(0)
-        rows = self.rows
-        while data := await to_thread.run_sync(self.file.read, 4 * MIB):
-            await emit(Block(data, rows))
-            rows = 0
-
-
-class _MirrorRead:
-    def __init__(
-        self, reader: InputReader, work: Work, mirror: MirrorWork, emit: Emit, stack: ExitStack
-    ) -> None:
-        self._reader, self._work, self._mirror = reader, work, mirror
-        self._emit, self._stack = emit, stack
-        (self._table,) = work.inputs
-        self._files = files_of(reader.landing, work)
-        self._outcome = Outcome(self._table.state, ())
-
-    async def run(self) -> Produced:
-        mirror, base, comparison = self._mirror, self._mirror.base, None
-        if mirror.whole or base is None:
-            return await self._stream(self._read_new, mirror.whole)
-        try:
-            return await self._changes(base)
-        except ReadWhole as doubt:
-            reason = doubt.reason
-        except _Damaged as damage:
-            reason, comparison = damage.reason, Comparison(missing=max(base.row_count, 1))
-        return await self._stream(self._read_again, reason, comparison)
-
-    async def _stream(
-        self, read: Read, reason: str | None, comparison: Comparison | None = None
-    ) -> Produced:
-        counted = _RowTally(self._emit)
-        reading = await self._reader.core.encode(self._work.written, read, counted.emit)
-        said = self._outcome.extent
-        if self._mirror.whole and said and not said.whole:
-            raise ReadFailed(f"{self._table.step.label} gave only its changes.", fix="Sync again.")
-        extent = Extent(whole=True, reason=reason, compared=comparison)
-        return self._produced(reading, counted.rows, extent, self._mirror.columns)
-
-    async def _changes(self, base: MirrorTable) -> Produced:
-        mirror, table, gone = self._mirror, self._table, None
-        step = _within(self._work.written, base.columns)
-        cursor = self._cursor_in(base.columns)
-        names = (*table.state.key, *(cursor.names if cursor else ()))
-        keyed = _with_input(self._work, state=replace(table.state, key=names))
-        keys = _within(key_step(keyed), base.columns, key_columns(names))
-
-        async def hold_gone(read: Read) -> None:
-            nonlocal gone
-            gone = await self._hold(keys, read)
-
-        present = copy = None
-        reads_twice = mirror.reads_keys or mirror.compare
-        async with one_moment(self._reader, table.step) if reads_twice else nullcontext():
-            # Keys first. With no snapshot, a row that comes between the two is then read.
-            if mirror.reads_keys:
-                only_keys = varied(table.step, fields=names)
-                present = await self._hold(keys, partial(self._reader.read, only_keys))
-            async with on_removal(self._reader, hold_gone):
-                new = await self._hold(step, self._read_new)
-            changes, fields = self._outcome, self._outcome.state.fields
-            if changes.extent and changes.extent.whole:
-                return await self._send(new, changes.extent, base.columns)
-            if fields and not table.sampled and compare("", table.state.fields, fields):
-                raise ReadWhole("its fields changed")  # perhaps with new values in every row
-            columns = new.columns if new.rows else base.columns
-            if not base.columns.grows_to(columns.types):
-                raise ReadWhole("a field needs another type")
-            if mirror.compare:
-                copy = await self._hold(_within(step, columns), self._read_again)
-        try:
-            earlier, positions, replaced = await in_thread(
-                partial(self._locate, base, columns, new, gone, present, cursor)
-            )
-            comparison = copy and await self._compare(base, new, copy, earlier, positions)
-        except Corrupt as error:
-            raise _Damaged(error.message.removesuffix(".")) from None
-        if copy and comparison and not comparison.is_equal:
-            extent = Extent(whole=True, reason="it differed from the source", compared=comparison)
-            return await self._send(copy, extent, columns)
-        self._outcome = changes
-        deletes = await in_thread(partial(self._files.write_positions, positions))
-        deleted = {path: len(each) for path, each in positions.items()}
-        unseen = table.state.method in ("cursor", "watermark") and not (present or copy)
-        extent = Extent(
-            whole=False,
-            removed=sum(deleted.values()) - replaced,
-            deletes_unseen=unseen or None,
-            compared=comparison,
-        )
-        produced = await self._send(new, extent, base.columns)
-        change = MirrorChange(columns=columns, deletes=tuple(deletes), deleted=deleted)
-        return produced.model_copy(update={"mirror": change})
-
-    def _cursor_in(self, columns: MirrorColumns) -> MirrorKey | None:
-        """Read with all keys, it shows the changes that left a row behind the window: a restore
-        from a backup, or a commit later than the lookback."""
-        state = self._table.state
-        if not (self._mirror.reads_keys and state.cursor):
-            return None
-        cursor = MirrorKey.of(self._table.step.label, [state.cursor], columns.types)
-        if cursor is None or cursor.columns & {*state.key} or state.cursor in state.key:
-            return None
-        (type_,) = cursor.types
-        return cursor if type_ and type_.kind is not Kind.ANY else None
-
-    def _locate(
-        self,
-        base: MirrorTable,
-        columns: MirrorColumns,
-        new: _HeldFile,
-        gone: _HeldFile | None,
-        present: _HeldFile | None,
-        cursor: MirrorKey | None,
-    ) -> tuple[Positions, Positions, int]:
-        """The positions that were deleted already, those that are now, and how many of these
-        have a new version."""
-        mirror, label = self._mirror, self._table.step.label
-        is_appended = self._table.state.method == "files"
-        key = MirrorKey.of(label, mirror.key, columns.types)
-        if not (new.rows or gone or present or mirror.compare):
-            return {}, {}, 0
-        earlier = self._files.positions(base.deletes, base.files)
-        if not (new.rows or gone or present) or (is_appended and not key):
-            return earlier, {}, 0
-        if key is None:
-            raise ReadWhole("its key lies within a list or within JSON text")
-        with ExitStack() as stack:
-
-            def keys_of(held: _HeldFile | None, *also: MirrorKey, unique: bool) -> SortedKeys:
-                keys = stack.enter_context(SortedKeys(key if unique else None))
-                if not (held and held.rows):
-                    return keys
-                if any(
-                    it != MirrorKey.of(label, it.names, held.columns.types) for it in (key, *also)
-                ):
-                    raise ReadWhole("a field needs another type")
-                return gather(keys, key, held.columns, [held.open()], *also)
-
-            found = superseded(
-                self._files,
-                base.files,
-                earlier,
-                columns,
-                key,
-                new=keys_of(new, unique=True),
-                gone=keys_of(gone, unique=False),
-                present=present and keys_of(present, *filter(None, [cursor]), unique=True),
-                cursor=cursor,
-            )
-        if is_appended and found.replaced:
-            raise key.not_unique()
-        if found.unread and not mirror.compare:
-            raise ReadWhole("it has rows that its cursor did not show")
-        return earlier, found.positions, found.replaced
-
-    async def _compare(
-        self, base: MirrorTable, new: _HeldFile, copy: _HeldFile, *deleted: Positions
-    ) -> Comparison:
-        """Of the mirror as the changes would leave it, read from its files as any reader would."""
-        for blob in base.snapshot.manifests:
-            async with aclosing(read_object(self._files.store, blob)) as pieces:
-                async for _ in pieces:
-                    pass
-        columns = copy.columns if copy.rows else new.columns if new.rows else base.columns
-        if not all(
-            it.grows_to(columns.types) for it in (base.columns, *[new.columns] * bool(new.rows))
-        ):
-            return Comparison(different=copy.rows)
-        key = MirrorKey.of(self._table.step.label, self._mirror.key, columns.types)
-
-        def run() -> Comparison:
-            landed = self._files.rows(base.files, columns, joined(*deleted))
-            return compared(copy.tables(columns), chain(landed, new.tables(columns)), key)
-
-        return await in_thread(run)
-
-    async def _read_new(self, take: Take) -> Reading:
-        self._outcome = await method_of(self._table).read(self._reader, take)
-        return Reading(fields=self._outcome.state.fields, warnings=self._outcome.warnings)
-
-    async def _read_again(self, take: Take) -> Reading:
-        self._outcome = await method_of(self._table).read_all(self._reader, take, self._outcome)
-        return Reading(fields=self._outcome.state.fields, warnings=self._outcome.warnings)
-
-    async def _hold(self, step: Step, read: Read) -> _HeldFile:
-        with temporary_writes():
-            file = tempfile.TemporaryFile()  # noqa: SIM115 - closed with the read
-        self._stack.callback(_close, file)
-
-        def write(data: bytes) -> None:
-            with temporary_writes():
-                file.write(data)
-                file.flush()
-
-        counted = _RowTally(lambda block: to_thread.run_sync(write, block.data))
-        reading = await self._reader.core.encode(step, read, counted.emit)
-        columns = (step.mirror or MirrorColumns()).evolved(reading.types or ())
-        return _HeldFile(file, counted.rows, reading, columns)
-
-    async def _send(self, held: _HeldFile, extent: Extent, before: MirrorColumns) -> Produced:
-        if held.rows:
-            await held.send(self._emit)
-        return self._produced(held.reading, held.rows, extent, before)
-
-    def _produced(
-        self, reading: Reading, rows: int, extent: Extent, before: MirrorColumns
-    ) -> Produced:
-        produced = _produced(self._reader, self._work, reading, rows, extent, before)
-        return produced.model_copy(update={"states": (self._outcome.state,)})
-
-
-class _Damaged(Exception):
-    """A file of the mirror is gone, or is not what was written."""
-
-    def __init__(self, reason: str) -> None:
-        self.reason = reason
-
-
-def _produced(
-    reader: InputReader,
-    work: Work,
-    reading: Reading,
-    rows: int,
-    extent: Extent,
-    before: MirrorColumns,
+async def _levelled(
+    reader: InputReader, work: Work, mirror: MirrorWork, copy: Produced, emit: Emit
 ) -> Produced:
-    # With no rows, documents have no fields. A reader of the empty table still wants its columns.
-    is_unknown = not rows and not work.model and work.inputs[0].sampled and before.types
-    columns = before if is_unknown else before.evolved(reading.types or ())
-    compares = work.mirror and work.mirror.compare
-    # Rows that were read whole are what any comparison would be made with.
-    comparison = (extent.compared or Comparison()) if compares else None
-    return Produced(
-        **dict(reading) | {"skipped": reader.skipped or None},
-        log_held_bytes=reader.log_held_bytes,
-        output=work.output,
-        row_count=rows,
-        states=(),
-        extent=extent.model_copy(update={"compared": comparison}),
-        mirror=MirrorChange(columns=columns),
+    """Parts of different moments, and as one more what has changed since before the first."""
+    assert copy.mirror is not None
+    (state,), step, columns = copy.states, work.inputs[0].step, copy.mirror.columns
+    step = varied(step, masks=masks_met(step))
+    if step.capture:
+        step = varied(step, capture=step.capture.model_copy(update={"mark": state.log}))
+    mirror = mirror.model_copy(update={"whole": None, "reads_keys": not step.capture})
+    work, files = work.with_input(step=step, state=state), [*map(MirrorFile.of, copy.parts)]
+    number = max((part.part or 0 for part in copy.parts), default=0) + 1
+    # The sync's own lane has read the log for a table that had no position.
+    log = own_lane(reader.core, reader.target.tenant, [step]) if step.capture else nullcontext()
+    async with log, staged_part(reader, work, work.target, number, emit) as out:
+        with ExitStack() as stack:
+            reading = MirrorRead(reader, work, mirror, out.emit, stack)
+            later = await reading.since(Landed(columns, files))
+    last = out.stored(Reading.model_validate(dict(later), extra="ignore"))
+    kept = () if later.extent and later.extent.whole else copy.parts
+    parts = (each for each in (*kept, last) if each.row_count)
+    return later.model_copy(
+        update={
+            "row_count": 0,
+            "parts": tuple(each.model_copy(update={"consistency": "table"}) for each in parts),
+            "extent": copy.extent,
+            "warnings": tuple(dict.fromkeys((*copy.warnings, *later.warnings))),
+            "masks_met": (*copy.masks_met, *later.masks_met),
+        }
     )
-
-
-def _with_input(work: Work, **changes: Any) -> Work:
-    return work.model_copy(update={"inputs": (replace(work.inputs[0], **changes),)})
-
-
-def _within(step: Step, columns: MirrorColumns, only: set[str] | None = None) -> Step:
-    """For rows that are to lie beside those of these columns."""
-    types = tuple(each for each in columns.types if only is None or each.name in only)
-    return varied(step, earlier_types=types, mirror=columns)
-
-
-def _close(file: IO[bytes]) -> None:
-    with suppress(OSError):  # a full disk was reported by the write
-        file.close()
