@@ -92,7 +92,7 @@ async def staged_part(
     reader: InputReader, work: Work, under: SyncTarget, number: int, progress: Emit
 ) -> AsyncIterator[PartFile]:
     path = f"{work.path.removesuffix('.parquet')}-{number:05}.parquet"
-    step = varied(work.written, config_name=work.target.source, table=work.output)
+    step = work.written.model_copy(update={"config_name": work.target.source, "table": work.output})
     async with reader.landing.stage(under, path) as out:
         yield PartFile(varied(step, path=path, part=number), out, progress)
 
