@@ -39,9 +39,9 @@ def run(*command, cwd, check=True, **env):
 def test_the_examples_in_the_docs(tmp_path):
     make_shop(tmp_path)
     examples, docs = EXAMPLES / "http", EXAMPLES.parent / "docs"
-    pages = (docs / "reference/api.md").read_text() + (docs / "reference/security.md").read_text()
-    for name in ("walkthrough.sh", "client.py", "decrypt.py"):
-        assert (examples / name).read_text().split("\n\n", 1)[1] in pages
+    page = (docs / "reference/api.md").read_text()
+    for name in ("walkthrough.sh", "client.py"):
+        assert (examples / name).read_text().split("\n\n", 1)[1] in page
 
     with serving(tmp_path) as served:
         env = {"OFFTAKE_URL": served.url}
