@@ -115,6 +115,21 @@ def test_a_masked_key_shows_in_no_part_that_is_kept(project, parts):
     assert (len(parts.read), len(notes(project))) == (2, 40)
 
 
+def test_one_part_may_lack_a_masked_member_and_all_may_not(project, parts, postgres_db):
+    script = """CREATE TABLE t (id int PRIMARY KEY, at int, doc jsonb);
+        INSERT INTO t SELECT n, n, '{"n": 1}' FROM generate_series(1, 40) n;
+        UPDATE t SET doc = '{"pin": 1}' WHERE id = 40; ANALYZE t"""
+    project.env["OFFTAKE_MASK_KEY"] = "k" * 16
+    read = {"tables": [{"name": "public.t", "masks": {"doc.pni": "drop"}}]}
+    project.on_server(postgres_db, script, read=read, incremental=BY_CURSOR, land=land())
+    assert "'doc.pni'" in project.sync(status=1)["error"]["message"]
+    assert not parts.read
+    project.declare(read={"tables": [{"name": "public.t", "masks": {"doc.pin": "drop"}}]}).sync()
+    assert (len(parts.read), "pin" in repr(project.rows())) == (4, False)
+    project.sql("UPDATE t SET at = 1000000 WHERE id = 1")
+    assert project.sync()["rowCount"]
+
+
 def test_under_change_capture_the_log_repairs_it(tmp_path, project, parts, postgres_db):
     (tmp_path / "subject").mkdir()
     subject = PostgresSubject(postgres_db, tmp_path / "subject")

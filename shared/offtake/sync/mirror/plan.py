@@ -13,6 +13,7 @@ from offtake.extras import needs_extra
 from offtake.model.failure import Failure
 from offtake.model.lake import TableState
 from offtake.model.manifest import Column
+from offtake.model.masks import rules_of
 from offtake.model.mirror import MirrorColumns, MirrorTable
 from offtake.model.names import join_name
 from offtake.sync import drift
@@ -58,7 +59,7 @@ async def plan_mirror(
             await landing.owners.check(table.state.output)
             raise ForeignSnapshot(folder)
     step = table.step
-    shaping = [step.types, [each.document() for each in step.masks], step.mask_key_id]
+    shaping = [step.types, [*rules_of(step.masks).items()], step.mask_key_id]
     settings = sha256(json.canonical(shaping)).hexdigest()[:16]
     continues = bool(is_ours and base and base.head.location == landing.store.url(folder))
     if full:
