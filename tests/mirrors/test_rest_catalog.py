@@ -11,6 +11,8 @@ import offtake
 from offtake.connectors.access import Access
 from offtake.connectors.registry import Registry
 from offtake.model.errors import AccessRefused
+from tests.capture.cases import following, next_manifest
+from tests.capture.postgres import PostgresSubject
 from tests.cli.commandline import offtake as command
 from tests.docs.manual import DOCS, blocks, shell
 from tests.mirrors.front import SECRET, in_front_of
@@ -130,6 +132,23 @@ def test_a_mirror_goes_on_as_its_catalog_comes_goes_or_drops_it(listed, catalog)
     catalog.drop_table("shop.t")
     assert not listed.extent()["whole"]
     assert rows(catalog) == listed.source()
+
+
+def test_a_followed_source_fills_a_new_catalog_and_a_scale_changes(
+    postgres_db, catalog, server, tmp_path
+):
+    subject = PostgresSubject(postgres_db, tmp_path)
+    subject.execute("CREATE TABLE t (id int PRIMARY KEY, n numeric(9,2))")
+    subject.execute("INSERT INTO t VALUES (1, 1.5)")
+    subject.capture("t", land=land()).sync()
+    subject.project.declare(land=land(catalog={"uri": server.url}))
+    with following(subject) as process:
+        assert next_manifest(process)["rowCount"] == 0
+        assert str(rows(catalog)[0]["n"]) == "1.50"
+        subject.execute("ALTER TABLE t ALTER n TYPE numeric(11,4)")
+        assert next_manifest(process)["rowCount"] == 1
+
+    assert str(rows(catalog)[0]["n"]) == "1.5000"
 
 
 def append(table):

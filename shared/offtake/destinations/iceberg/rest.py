@@ -172,7 +172,7 @@ class RestCatalog:
     def _reading(self) -> Iterator[None]:
         try:
             yield
-        except (LookupError, TypeError, ValueError, AttributeError, RecursionError):
+        except (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError):
             raise self._client.unreadable() from None
 
 

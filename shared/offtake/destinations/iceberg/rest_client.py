@@ -50,7 +50,13 @@ class CatalogClient:
         It is sent again if its reply is lost, so a POST must be safe to repeat.
         """
         if self._root is None:
-            self._root, self._separator = await self._configured()
+            try:
+                self._root, self._separator = await self._configured()
+            except httpx.InvalidURL:
+                raise CatalogRefused(
+                    f"A URL of the catalog {self._keys.address} has no valid host.",
+                    fix="Check land.catalog's uri and tokenUrl.",
+                ) from None
         path = path.replace(SEPARATOR, self._separator)
         reply = await self._send("GET" if body is None else "POST", f"{self._root}/{path}", body)
         return None if reply.status == unless else self._answer(reply, purpose)
