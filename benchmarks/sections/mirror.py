@@ -4,10 +4,11 @@ import asyncio
 import random
 import sys
 import time
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
 import offtake
 from benchmarks import peers
@@ -93,10 +94,12 @@ def run(bench: Bench) -> Iterator[Result]:
             INSERT INTO {table} SELECT * FROM undo;
             DROP TABLE undo;
             VACUUM {table}""")
-    with scratch() as folder:
-        yield _larger(shop, bench.rows * 10, Path(folder))
-    with scratch() as folder:
-        yield _many_syncs(bench, orders, Path(folder))
+    # These two run at once, as only their memory and their CPU count.
+    with scratch() as one, scratch() as other, ThreadPoolExecutor(1) as thread:
+        larger = thread.submit(_larger, shop, bench.rows * 10, Path(one))
+        worn = _wear(bench, orders, Path(other))
+        yield larger.result()
+        yield _scans(bench, worn)
 
 
 def _copy_and_changes(bench: Bench, orders: Origin, folder: Path) -> Iterator[Result]:
@@ -163,10 +166,19 @@ def _larger(shop: Database, rows: int, folder: Path) -> Result:
     copy.check()
     shop.sql("DROP TABLE larger")
     peak = Target("Peak MB", max(each.peak_mb for each in timings), "at most", 400)
-    return Result(f"A mirror of {rows:,} rows of four columns", timings, [peak])
+    costs = [(each.name, figure(each.cpu), f"{each.peak_mb:,.0f}") for each in timings]
+    table = [("Way", "CPU", "Peak MB"), *costs]
+    return Result(f"A mirror of {rows:,} rows of four columns", [], [peak], [table])
 
 
-def _many_syncs(bench: Bench, orders: Origin, folder: Path) -> Result:
+class _Worn(NamedTuple):
+    title: str
+    mirrors: tuple[Path, Path]  # a fresh copy's, and the one that had the syncs
+    most_files: int
+    cpu: list[float]  # of each sync
+
+
+def _wear(bench: Bench, orders: Origin, folder: Path) -> _Worn:
     shop, rows, count = bench.sources.postgres, bench.rows // 2, max(bench.rows // 2000, 20)
     shop.sql(f"""
         CREATE UNLOGGED TABLE worn AS SELECT * FROM {orders.table} WHERE id <= {rows};
@@ -183,9 +195,9 @@ def _many_syncs(bench: Bench, orders: Origin, folder: Path) -> Result:
         await engine.connections.create("default", shop.connection())
         for _ in range(count):
             worn.change(80, 20)
-            start = time.perf_counter()
+            start = time.process_time()
             manifest = await engine.sync("default", source, out=folder / "lake")
-            seconds.append(time.perf_counter() - start)
+            seconds.append(time.process_time() - start)
             table = manifest.mirrors["worn"]
             files.append(len(table.files) + len(table.deletes))
 
@@ -194,35 +206,32 @@ def _many_syncs(bench: Bench, orders: Origin, folder: Path) -> Result:
     worn.check()
     fresh.sync()
     shop.sql("DROP TABLE worn")
-    digests = set()
+    title = f"{count} syncs of 100 changes to {rows:,} rows"
+    return _Worn(title, (fresh.mirror, worn.mirror), max(files), seconds)
 
-    def scan(name: str, copy: _Mirrored) -> Way:
-        def attempt(scratch_folder: Path) -> Sample:
-            script = [cached("duckdb") / "bin/python", "-I", _PEERS / "with_duckdb_iceberg.py"]
-            shell = ["/bin/sh", "-c", '"$@" >said', "sh", *script, copy.mirror]
-            sample = timed(shell, scratch_folder)
-            took, digest = (scratch_folder / "said").read_text().split()
-            digests.add(digest)
-            return replace(sample, seconds=float(took), cpu=None)
 
-        return Way(f"DuckDB's scan {name}", attempt)
-
+def _scans(bench: Bench, worn: _Worn) -> Result:
     run_program([str(_PEERS.parents[1] / ".ci/install-servers"), "duckdb"])
-    timings = bench.race(scan("of a fresh copy", fresh), scan(f"after {count} syncs", worn))
-    if len(digests) > 1:
-        raise WrongOutput("The mirror's rows are not those of a fresh copy.")
-    targets = [
-        Target("Most data and delete files in any snapshot", max(files), "at most", 20),
-        Target("Scan / a fresh copy's", timings[1].seconds / timings[0].seconds, "at most", 2),
-    ]
-    tenth = count // 10
+    duckdb = [cached("duckdb") / "bin/python", "-I", _PEERS / "with_duckdb_iceberg.py"]
+    others = [sys.executable, "-I", _PEERS / "with_iceberg_reader.py"]
+    targets = [Target("Most data and delete files in any snapshot", worn.most_files, "at most", 20)]
+    scans = [("Seconds to scan", "A fresh copy", "After the syncs")]
+    for reader, script in (("DuckDB", duckdb), ("pyiceberg", others), ("Polars", others)):
+        turns = worn.mirrors * bench.rounds
+        said = [run_program([*map(str, script), str(each), reader]).split() for each in turns]
+        if len({digest for _, digest in said}) > 1:
+            raise WrongOutput(f"{reader} does not get a fresh copy's rows from the mirror.")
+        fresh, later = (median(float(took) for took, _ in said[at::2]) for at in (0, 1))
+        scans.append((reader, figure(fresh), figure(later)))
+        targets.append(Target(f"{reader}'s scan / of a fresh copy", later / fresh, "at most", 2))
+    tenth = len(worn.cpu) // 10
     pace = [
-        ("Syncs", "Median seconds"),
-        (f"The first {tenth}", figure(median(seconds[:tenth]))),
-        (f"The last {tenth}", figure(median(seconds[-tenth:]))),
+        ("Syncs", "Median CPU"),
+        (f"The first {tenth}", figure(median(worn.cpu[:tenth]))),
+        (f"The last {tenth}", figure(median(worn.cpu[-tenth:]))),
     ]
-    return Result(f"{count} syncs of 100 changes to {rows:,} rows", timings, targets, [pace])
+    return Result(worn.title, [], targets, [scans, pace])
 
 
-def _array(ids: object) -> str:
+def _array(ids: Iterable[int]) -> str:
     return f"ARRAY{[*ids]}::bigint[]"
