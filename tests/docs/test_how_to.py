@@ -46,14 +46,16 @@ def test_reading_an_api_with_children(tmp_path):
     issues = [{"id": 900 + n, "number": n, "updated_at": "2026-01-05T09:30:00Z"} for n in (1, 2)]
     replies = {"/issues": issues, "/issues/1/comments": [{"id": 1, "body": "Me too"}]}
     save_files(page, tmp_path)
-    source = tmp_path / "sources/github.yaml"
+    source, token = tmp_path / "sources/github.yaml", {"OFFTAKE_SECRET_GITHUB_TOKEN": "t"}
     with Api() as api:
         api.answer = lambda asked: replies.get(asked.path, Answer(status=410))
         source.write_text(
             text_of(source).replace("https://api.github.com/repos/OWNER/REPO", api.url)
         )
         script = "".join([*blocks(page, "sh"), "offtake sync sources --out lake"])
-        assert blocks(page, "json")[0] in shell(script, tmp_path, OFFTAKE_SECRET_GITHUB_TOKEN="t")
+        assert blocks(page, "json")[0] in shell(script, tmp_path, **token)
+        source.write_text(text_of(source) + "  land: {schema: github, format: iceberg}\n")
+        assert '"Me too"' in shell(blocks(page, "sh")[0].partition("\n")[2], tmp_path, **token)
     assert "2026-01-05T09:15:00Z" in {asked.query.get("since") for asked in api.asked}
 
 

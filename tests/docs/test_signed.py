@@ -5,13 +5,13 @@ import shutil
 import pyarrow.parquet
 import pytest
 
-from tests.cli.commandline import sqlite
-from tests.docs.manual import DOCS, blocks, shell
+from tests.cli.commandline import make_shop, sqlite
+from tests.docs.manual import DOCS, blocks, save_files, shell
 from tests.intake.harness import Caller, serving
 from tests.pipeline.harness import job, sqlite_connection
 
 CUSTOMERS = "CREATE TABLE customers (email TEXT); INSERT INTO customers VALUES ('ann@example.com')"
-KEYS, EXPORT, VERIFY, BY_HAND, FROM_SERVICE, _ = blocks(
+KEYS, EXPORT, VERIFY, BY_HAND, FROM_SERVICE, LAKE = blocks(
     DOCS / "how-to/hand-over-an-export.md", "sh"
 )
 RELISTED = "echo >> shop/customers.parquet; sha256sum shop/* > SHA256SUMS"
@@ -37,6 +37,12 @@ def test_an_export_is_checked_with_and_without_offtake(tmp_path):
         shell(harm, theirs / "export")
         with pytest.raises(AssertionError):
             shell(BY_HAND, theirs)
+
+
+def test_a_lake_is_signed_and_checked(tmp_path):
+    make_shop(tmp_path)
+    save_files(DOCS / "how-to/keep-a-mirror.md", tmp_path)
+    assert "Signed by that key" in shell(KEYS + LAKE, tmp_path)
 
 
 async def test_a_services_export_and_its_audit(tmp_path):
