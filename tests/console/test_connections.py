@@ -3,6 +3,7 @@
 import asyncio
 import json
 
+import yaml
 from playwright.async_api import expect
 
 from tests.console.harness import (
@@ -15,6 +16,7 @@ from tests.console.harness import (
     row_of,
     shows,
     started_job,
+    text_of,
 )
 from tests.rest.api import Answer, Api, connection
 
@@ -144,6 +146,17 @@ async def test_an_edit_removes_what_was_taken_out_and_nothing_else(api, forms, p
     del shown["ssl"], keys["ssl"]
     await forms.submit("/connections/shop/edit", document=json.dumps(shown))
     assert await stored(api) == keys
+
+    masks = {"masks": {"t": {"email": "redact"}}}
+    await api.http.call(200, "PATCH", "/v1/connections/shop", masks)
+    for cut in ("masks:", "masks: {}", "masks:\n  t:", "masks: {t: {}}"):
+        reply = await forms.submit("/connections/shop/edit", document=yaml.safe_dump(shown) + cut)
+        assert (reply.status_code, await stored(api)) == (303, keys | masks), cut
+
+    postgres_db.sql("CREATE TABLE t AS SELECT 1.50 AS pay, 'a@b' AS email, 'x' AS unticked")
+    ticks = ['["t", "pay"]', '["t", "email"]', '["t", "unticked", "hash"]']
+    preview = await forms.submit("/connections/shop/tables", tick=ticks, preview='"t"')
+    assert "pay email 1.50 null The first 1 row" in text_of(preview)
 
 
 async def test_a_save_that_is_sent_twice_is_no_error(api, forms, tmp_path):

@@ -81,9 +81,7 @@ async def _update(
     changed = {key: value or None for key, value in _typed(visit).items() if value != shown[key]}
     with _document(visit, changed) as changes:
         if visit.typed("document"):
-            # Masks are merged as they are written, so that only a null lifts one.
-            before = json.loads(json.dumps(masked(stored.model_copy(update={"masks": None}))))
-            changes = _patch(before, changes)
+            changes = _edit_as_patch(stored, changes)
         update = partial(connections.update, visit.tenant, stored.config_name, changes, test=test)
         try:
             return await update()
@@ -136,6 +134,16 @@ def _parsed(text: str) -> tuple[object, Mapping[yaml.KeyPath, int]]:
         raise InvalidInput("The connection is not valid.", problems=[problem]) from None
     json.check_depth(data, "connection")
     return data, lines
+
+
+def _edit_as_patch(stored: Connection, edited: Mapping[str, Any]) -> dict[str, Any]:
+    """Only a null for a field lifts its mask. In YAML, a key whose lines were cut is null too."""
+    masks = edited.get("masks") or {}
+    if isinstance(masks, Mapping):
+        masks = {table: rules for table, rules in masks.items() if rules is not None}
+    changes = _patch(json.loads(json.dumps(masked(stored))), edited)
+    changes.pop("masks", None)
+    return changes | ({"masks": masks} if masks else {})
 
 
 def _patch(before: Mapping[str, Any], after: Mapping[str, Any]) -> dict[str, Any]:

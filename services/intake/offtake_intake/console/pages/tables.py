@@ -9,8 +9,8 @@ from offtake.documents import json
 from offtake.model.errors import InvalidJob, NotFound, OfftakeError, Unavailable
 from offtake.model.schema import Snapshot
 from offtake_intake.connections import ConnectionDesk
+from offtake_intake.console.checklist import Checklist
 from offtake_intake.console.site import PAGE_SIZE, Site, Visit, go
-from offtake_intake.console.ticks import Ticks
 from offtake_intake.jobs import JobDesk
 
 PREVIEW_ROWS = 10
@@ -37,7 +37,7 @@ class FirstRows:
 def add(site: Site, connections: ConnectionDesk, jobs: JobDesk) -> None:
     async def tables(visit: Visit) -> Response:
         """Every button sends the whole form, so that no tick is lost."""
-        tenant, name, ticks = visit.tenant, visit.part("name"), Ticks.of(visit.form)
+        tenant, name, ticks = visit.tenant, visit.part("name"), Checklist.of(visit.form)
         connection = await connections.get(tenant, name)
         snapshot = preview = error = None
         try:
@@ -67,7 +67,7 @@ def add(site: Site, connections: ConnectionDesk, jobs: JobDesk) -> None:
     site.form("/connections/{name}/tables")(tables)
 
 
-def _listing(visit: Visit, snapshot: Snapshot, ticks: Ticks) -> dict[str, object]:
+def _listing(visit: Visit, snapshot: Snapshot, ticks: Checklist) -> dict[str, object]:
     """One page of the tables that match, and apart from them any others that are ticked."""
     find = visit.typed("find") or visit.query("find").strip()
     start = visit.typed("turn") or visit.typed("start_at")
@@ -86,7 +86,7 @@ def _listing(visit: Visit, snapshot: Snapshot, ticks: Ticks) -> dict[str, object
     }
 
 
-async def _start(visit: Visit, jobs: JobDesk, ticks: Ticks) -> str:
+async def _start(visit: Visit, jobs: JobDesk, ticks: Checklist) -> str:
     request = {
         "dataRequest": ticks.request(visit.part("name")),
         "ordered": bool(visit.typed("ordered")),
@@ -100,7 +100,7 @@ async def _start(visit: Visit, jobs: JobDesk, ticks: Ticks) -> str:
     return job.job_id
 
 
-async def _preview(visit: Visit, jobs: JobDesk, ticks: Ticks) -> FirstRows:
+async def _preview(visit: Visit, jobs: JobDesk, ticks: Checklist) -> FirstRows:
     table = str(json.parse_document(visit.typed("preview").encode(), "form"))
     request = {"dataRequest": ticks.request(visit.part("name"), only=table)}
     lines = await jobs.preview(visit.tenant, request, PREVIEW_ROWS)

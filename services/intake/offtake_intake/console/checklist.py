@@ -13,7 +13,7 @@ from offtake.model.schema import Table
 
 
 @dataclass
-class Ticks:
+class Checklist:
     """A table is read whole only while none of its fields is ticked."""
 
     every: bool = False  # each table whole, whatever is ticked
