@@ -29,6 +29,9 @@ def report_started(job: "JobView", waited: bool, as_json: bool) -> None:
     if waited and job.status != "completed":
         output.note(f"Error: Job {job.job_id} ended as {job.status}.", *trouble(job))
         raise typer.Exit(FAILED)
+    if waited and job.result and job.result.compared and not job.result.compared.is_equal:
+        output.note(f"Repaired: the mirrors of {job.source} had {job.result.compared}.")
+        raise typer.Exit(FAILED)
 
 
 def show_job(job: "JobView", as_json: bool) -> None:

@@ -107,6 +107,14 @@ Wait = Annotated[
 Full = Annotated[
     bool, typer.Option("--full", help="Land every row again, and start the cursors afresh.")
 ]
+Compare = Annotated[
+    bool,
+    typer.Option(
+        "--compare",
+        help="Compare each mirror with all its source's rows. If they differ, repair it,"
+        " and exit 1.",
+    ),
+]
 AcceptDrift = Annotated[
     bool,
     typer.Option("--accept-drift", help="Accept a new shape, a removed model or mask, or a move."),

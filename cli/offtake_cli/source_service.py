@@ -46,6 +46,7 @@ def run(
     tables: options.Tables = None,
     full: options.Full = False,
     accept_drift: options.AcceptDrift = False,
+    compare: options.Compare = False,
     request_id: RequestId = None,
     as_json: options.Json = False,
 ) -> None:
@@ -53,7 +54,12 @@ def run(
 
     async def start(client: "Client") -> "JobView":
         job = await client.sources.sync(
-            name, full=full, accept_drift=accept_drift, tables=tables or (), request_id=request_id
+            name,
+            full=full,
+            accept_drift=accept_drift,
+            compare=compare,
+            tables=tables or (),
+            request_id=request_id,
         )
         return await followed(client, job) if wait else job
 

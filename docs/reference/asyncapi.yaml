@@ -530,6 +530,24 @@ components:
       - seq
       - rowCount
       - sizeBytes
+    Comparison:
+      additionalProperties: false
+      description: How a mirror's rows differed from the source's. If at all, the sync replaced them.
+      properties:
+        missing:
+          default: 0
+          title: Missing
+          type: integer
+        extra:
+          default: 0
+          title: Extra
+          type: integer
+        different:
+          default: 0
+          title: Different
+          type: integer
+      title: Comparison
+      type: object
     ConnectionChanged:
       description: A stored connection was created, updated or deleted.
       properties:
@@ -1002,6 +1020,12 @@ components:
           default: null
           description: The source, if the job is a sync.
           title: Source
+        compared:
+          anyOf:
+          - $ref: '#/components/schemas/Comparison'
+          - type: 'null'
+          default: null
+          description: 'Of a sync with `compare`: the rows that it repaired, in all its mirrors.'
       required:
       - path
       - digest
@@ -1272,6 +1296,11 @@ components:
             $ref: '#/components/schemas/Drift'
           title: Acceptchanges
           type: array
+        compare:
+          default: false
+          description: Compare each mirror with its source's rows, and repair what differs.
+          title: Compare
+          type: boolean
         tables:
           default: []
           description: Only these. The others keep their cursors.
@@ -1371,6 +1400,12 @@ components:
           default: null
           description: The source, if the job is a sync.
           title: Source
+        compared:
+          anyOf:
+          - $ref: '#/components/schemas/Comparison'
+          - type: 'null'
+          default: null
+          description: 'Of a sync with `compare`: the rows that it repaired, in all its mirrors.'
       required:
       - path
       - digest

@@ -84,3 +84,29 @@ def test_writes_during_a_comparison_are_no_difference(
 
     assert project.extent("--compare")["compared"] == EQUAL
     assert (len(written), len(project.rows())) == (3, 3)
+
+
+def test_nor_are_they_where_the_source_has_no_snapshot(project, mongodb_db, monkeypatch):
+    connection = mongodb_db.connection() | {"options": {"authSource": "admin"}}
+    with mongodb_db.server.client() as client:
+        collection = client[mongodb_db.name].t
+        collection.insert_many([{"_id": n, "at": n * 100_000, "v": 0} for n in range(40)])
+        project.on_connection(connection, incremental=BY_CURSOR).sync()
+        original, turns = Core.batches, iter(range(13))
+
+        async def then_write(*given, **keys):
+            reading = await original(*given, **keys)
+            turn = next(turns)
+            collection.update_one({"_id": turn}, {"$set": {"at": 5_000_000 + turn}})
+            collection.delete_one({"_id": 13 + turn})
+            collection.insert_one({"_id": 100 + turn, "at": 5_000_000 + turn, f"new{turn}": 1})
+            return reading
+
+        with monkeypatch.context() as patch:
+            patch.setattr(Core, "batches", then_write)
+            assert project.extent("--compare")["compared"] == EQUAL
+
+        collection.update_one({"_id": 30}, {"$set": {"v": 1}})
+        assert project.extent("--compare", status=1)["compared"] == EQUAL | {"different": 1}
+        assert project.extent("--compare")["compared"] == EQUAL
+        assert len(project.rows()) == collection.count_documents({})

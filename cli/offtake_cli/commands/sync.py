@@ -31,14 +31,7 @@ def sync(
     name: source_state.Name = None,
     full: options.Full = False,
     accept_drift: options.AcceptDrift = False,
-    compare: Annotated[
-        bool,
-        typer.Option(
-            "--compare",
-            help="Compare each mirror with all its source's rows. If they differ, repair it,"
-            " and exit 1.",
-        ),
-    ] = False,
+    compare: options.Compare = False,
     follow: Annotated[
         bool,
         typer.Option("--follow", help="With change capture: keep syncing changes until stopped."),
@@ -163,8 +156,7 @@ def _notes(synced: "Synced") -> list[str]:
         warnings.append(f"All has landed, but the source still keeps its log. {synced.unreleased}")
     drift = (f"Drift: {change}" for change in synced.manifest.drift)
     repairs = (
-        f"Repaired: the mirror of {name} had {found.missing:,} missing, {found.extra:,} extra and"
-        f" {found.different:,} different rows."
+        f"Repaired: the mirror of {name} had {found}."
         for name, found in synced.manifest.differed.items()
     )
     return [*drift, *repairs, *(f"Warning: {warning}" for warning in warnings)]

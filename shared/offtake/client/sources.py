@@ -45,6 +45,7 @@ class RemoteSources:
         *,
         full: bool = False,
         accept_drift: bool = False,
+        compare: bool = False,
         tables: Sequence[str] = (),
         request_id: str | None = None,
         metadata: Mapping[str, Any] | None = None,
@@ -54,6 +55,7 @@ class RemoteSources:
         options = {
             "full": full,
             "acceptDrift": accept_drift,
+            "compare": compare,
             "tables": tables,
             "metadata": metadata,
         }

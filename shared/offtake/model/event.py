@@ -11,6 +11,7 @@ from offtake.model.drift import Drift
 from offtake.model.failure import Failure
 from offtake.model.limits import KIB
 from offtake.model.manifest import Manifest
+from offtake.model.mirror import Comparison
 from offtake.model.record import Record
 from offtake.model.report import ErrorInfo
 from offtake.model.status import JobMode, ResultRef, Status
@@ -183,6 +184,7 @@ class JobCompleted(ResultRef, Payload):
         hmac: str,
         sha256: str,
         source: str | None = None,
+        compared: Comparison | None = None,
     ) -> Self:
         return cls(
             path=path,
@@ -192,6 +194,7 @@ class JobCompleted(ResultRef, Payload):
             row_count=manifest.row_count,
             size_bytes=manifest.size_bytes,
             source=source,
+            compared=compared,
         )
 
 

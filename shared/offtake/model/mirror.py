@@ -1,7 +1,7 @@
 """What a sync's manifest says of a mirror: enough to publish it, and to go on from it."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from operator import not_
 from typing import Any, Self
 
@@ -211,6 +211,15 @@ class Comparison(Model):
     missing: int = 0
     extra: int = 0
     different: int = 0
+
+    @classmethod
+    def total(cls, found: Collection[Self]) -> Self:
+        return cls(**{name: sum(getattr(it, name) for it in found) for name in cls.model_fields})
+
+    def __str__(self) -> str:
+        return (
+            f"{self.missing:,} missing, {self.extra:,} extra and {self.different:,} different rows"
+        )
 
     @property
     def is_equal(self) -> bool:

@@ -1,6 +1,7 @@
 """Where a job and its tasks stand."""
 
 from enum import StrEnum
+from operator import not_
 from typing import Any, Literal
 
 from pydantic import AwareDatetime, Field
@@ -8,6 +9,7 @@ from pydantic import AwareDatetime, Field
 from offtake.model.base import Model
 from offtake.model.drift import Drift
 from offtake.model.failure import Failure
+from offtake.model.mirror import Comparison
 from offtake.model.report import ErrorInfo
 
 JobMode = Literal["store", "direct", "sync"]
@@ -43,6 +45,11 @@ class ResultRef(Model):
     row_count: int
     size_bytes: int
     source: str | None = Field(None, description="The source, if the job is a sync.")
+    compared: Comparison | None = Field(
+        None,
+        description="Of a sync with `compare`: the rows that it repaired, in all its mirrors.",
+        exclude_if=not_,
+    )
 
 
 class TaskView(Model):

@@ -15,6 +15,9 @@ class SyncOptions(Model):
     accept_changes: tuple[Drift, ...] = Field(
         (), description="As acceptDrift, but only these, from the `drift` of a sync that failed."
     )
+    compare: StrictBool = Field(
+        False, description="Compare each mirror with its source's rows, and repair what differs."
+    )
     tables: tuple[Name, ...] = Field((), description="Only these. The others keep their cursors.")
 
 

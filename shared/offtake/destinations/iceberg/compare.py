@@ -17,13 +17,27 @@ _BATCH_ROWS = 16_384
 _TABLE = Table(name="", relation="")
 
 
-def compared(source: Iterable[Any], mirror: Iterable[Any], key: MirrorKey | None) -> Comparison:
-    """Both have one schema. With no key, a row that differs is one missing and one extra."""
+def compared(
+    source: Iterable[Any],
+    mirror: Iterable[Any],
+    key: MirrorKey | None,
+    *,
+    changed: SortedKeys,
+    present: SortedKeys | None = None,
+) -> Comparison:
+    """Both have one schema. With no key, a row that differs is one missing and one extra.
+
+    The source's rows that have since `changed`, or are no longer `present`, are passed over.
+    """
     lacking = surplus = different = 0
     with SortedKeys(unique=key) as theirs, SortedKeys() as ours:
         _fill(theirs, source, key, 1)
         _fill(ours, mirror, key, -1)
-        for sides in ranges(theirs, ours):
+        for rows, own, later, *left in ranges(theirs, ours, changed, *filter(None, [present])):
+            stands = pc.invert(among(rows["key"], later["key"]))
+            for each in left:
+                stands = pc.and_(stands, among(rows["key"], each["key"]))
+            sides = [rows.filter(stands), own]
             if not (sides := [each for each in sides if each.num_rows]):
                 continue
             grouped = pa.concat_tables(sides).group_by(["key", "digest"], use_threads=False)

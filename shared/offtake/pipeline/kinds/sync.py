@@ -17,6 +17,7 @@ from offtake.model.base import Model
 from offtake.model.errors import Corrupt, OfftakeError
 from offtake.model.event import JobCompleted
 from offtake.model.manifest import Manifest
+from offtake.model.mirror import Comparison
 from offtake.model.status import ResultRef
 from offtake.pipeline.change import instruction
 from offtake.pipeline.kinds.port import Committed, Output, Planned, receipts_of
@@ -156,7 +157,9 @@ class SyncKind:
             await consumer.committed(prepared, manifest, partial=bool(request.tables))
         key = lake.of(target).manifest_key(target.number)
         hmac, sha256 = await sign_landed(lake.store, keys, self._tenant, key)
-        outcome = JobCompleted.of(manifest, key, hmac, sha256, source=target.source)
+        found = [each.compared for each in (manifest.extents or {}).values() if each.compared]
+        compared = Comparison.total(found) if found else None
+        outcome = JobCompleted.of(manifest, key, hmac, sha256, target.source, compared)
         synced = [
             TableSuccess(
                 source=target.source,

@@ -44,6 +44,11 @@ class Landed(NamedTuple):
     manifests: Sequence[Blob] = ()
 
 
+class _WholeRead(NamedTuple):
+    held: HeldFile
+    outcome: Outcome
+
+
 class MirrorRead:
     def __init__(
         self, reader: InputReader, work: Work, mirror: MirrorWork, emit: Emit, stack: ExitStack
@@ -53,6 +58,10 @@ class MirrorRead:
         (self._table,) = work.inputs
         self._files = files_of(reader.landing, work)
         self._outcome = Outcome(self._table.state, ())
+        # With no snapshot, a write during a comparison must not count as a difference. So the copy
+        # comes first, and the reads after it say which of its rows are out of date.
+        state = self._table.state
+        self._copies_first = bool(mirror.compare and state.cursor and not self._table.snapshot)
 
     async def run(self) -> Produced:
         mirror, base = self._mirror, self._mirror.base
@@ -99,6 +108,8 @@ class MirrorRead:
         present = copy = None
         reads_twice = mirror.reads_keys or mirror.compare
         async with one_moment(self._reader, table.step) if reads_twice else nullcontext():
+            if self._copies_first:
+                copy = await self._copy(step)
             # Keys first. With no snapshot, a row that comes between the two is then read.
             if mirror.reads_keys:
                 only_keys = varied(table.step, fields=names)
@@ -107,25 +118,26 @@ class MirrorRead:
                 new = await self._hold(step, self._read_new)
             changes, fields = self._outcome, self._outcome.state.fields
             if changes.extent and changes.extent.whole:
-                return await self._send(new, changes.extent, base.columns)
+                return await self._send(new, changes.extent)
             if fields and not table.sampled and compare("", table.state.fields, fields):
                 raise ReadWhole("its fields changed")  # perhaps with new values in every row
             columns = new.columns if new.rows else base.columns
             if not base.columns.grows_to(columns.types):
                 raise ReadWhole("a field needs another type")
-            if mirror.compare:
-                copy = await self._hold(_within(step, columns), self._read_again)
+            if mirror.compare and not copy:
+                copy = await self._copy(_within(step, columns))
         try:
             positions, replaced = await in_thread(
                 partial(self._locate, base, columns, new, gone, present, cursor)
             )
             deletes = await in_thread(partial(self._files.write_positions, positions))
-            comparison = copy and await self._compare(base, deletes, new, copy)
+            comparison = copy and await self._compare(base, deletes, new, present, copy.held)
         except Corrupt as error:
             raise _Damaged(error.message.removesuffix(".")) from None
         if copy and comparison and not comparison.is_equal:
             extent = Extent(whole=True, reason="it differed from the source", compared=comparison)
-            return await self._send(copy, extent, columns)
+            self._outcome = copy.outcome
+            return await self._send(copy.held, extent)
         self._outcome = changes
         unseen = table.state.method in ("cursor", "watermark") and not (present or copy)
         extent = Extent(
@@ -134,7 +146,7 @@ class MirrorRead:
             deletes_unseen=unseen or None,
             compared=comparison,
         )
-        produced = await self._send(new, extent, base.columns)
+        produced = await self._send(new, extent)
         change = MirrorChange(columns=columns, deletes=tuple(deletes))
         return produced.model_copy(update={"mirror": change})
 
@@ -168,25 +180,14 @@ class MirrorRead:
         if key is None:
             raise ReadWhole("its key lies within a list or within JSON text")
         with ExitStack() as stack:
-
-            def keys_of(held: HeldFile | None, *also: MirrorKey, unique: bool) -> SortedKeys:
-                keys = stack.enter_context(SortedKeys(key if unique else None))
-                if not (held and held.rows):
-                    return keys
-                if any(
-                    it != MirrorKey.of(label, it.names, held.columns.types) for it in (key, *also)
-                ):
-                    raise ReadWhole("a field needs another type")
-                return gather(keys, key, held.columns, [held.open()], *also)
-
             found = superseded(
                 self._files,
                 paired(base.files, base.deletes),
                 columns,
                 key,
-                new=keys_of(new, unique=True),
-                gone=keys_of(gone, unique=False),
-                present=keys_of(present, *filter(None, [cursor]), unique=True) if present else None,
+                new=_keys_of(stack, new, key),
+                gone=_keys_of(stack, gone, key, unique=False),
+                present=_keys_of(stack, present, key, cursor) if present else None,
                 cursor=cursor,
             )
         if is_appended and found.replaced:
@@ -196,20 +197,31 @@ class MirrorRead:
         return found.positions, found.replaced
 
     async def _compare(
-        self, base: Landed, deletes: Sequence[MirrorFile], new: HeldFile, copy: HeldFile
+        self,
+        base: Landed,
+        deletes: Sequence[MirrorFile],
+        new: HeldFile,
+        present: HeldFile | None,
+        copy: HeldFile,
     ) -> Comparison:
         """Of the mirror as the changes would leave it, read from its files as any reader would."""
         await self._files.check(base.manifests)
-        columns = copy.columns if copy.rows else new.columns if new.rows else base.columns
-        if not all(
-            it.grows_to(columns.types) for it in (base.columns, *[new.columns] * bool(new.rows))
-        ):
+        added = [new] if new.rows and not self._copies_first else []
+        sides = [base.columns, *(each.columns for each in added)]
+        columns = copy.columns if copy.rows else sides[-1]
+        if not all(each.grows_to(columns.types) for each in sides):
             return Comparison(different=copy.rows)
         key = MirrorKey.of(self._table.step.label, self._mirror.key, columns.types)
 
         def run() -> Comparison:
             landed = self._files.rows(paired(base.files, [*base.deletes, *deletes]), columns)
-            return compared(copy.tables(columns), chain(landed, new.tables(columns)), key)
+            mirror = chain(landed, *(each.tables(columns) for each in added))
+            with ExitStack() as stack:
+                changed, listed = stack.enter_context(SortedKeys()), None
+                if self._copies_first and key and copy.rows:
+                    changed = _keys_of(stack, new, key)
+                    listed = _keys_of(stack, present, key) if present else None
+                return compared(copy.tables(columns), mirror, key, changed=changed, present=listed)
 
         return await in_thread(run)
 
@@ -224,12 +236,14 @@ class MirrorRead:
     async def _hold(self, step: Step, read: Read) -> HeldFile:
         spill = self._stack.enter_context(Spill())
         reading = await self._reader.core.encode(step, read, spill.emit)
-        columns = (step.mirror or MirrorColumns()).evolved(reading.types or ())
-        return HeldFile(spill, reading, columns)
+        return HeldFile(spill, reading, step.mirror or MirrorColumns())
 
-    async def _send(self, held: HeldFile, extent: Extent, before: MirrorColumns) -> Produced:
+    async def _copy(self, step: Step) -> _WholeRead:
+        return _WholeRead(await self._hold(step, self._read_again), self._outcome)
+
+    async def _send(self, held: HeldFile, extent: Extent) -> Produced:
         await held.spill.send(self._emit)
-        return self._produced(held.reading, held.rows, extent, before)
+        return self._produced(held.reading, held.rows, extent, held.before)
 
     def _produced(
         self, reading: Reading, rows: int, extent: Extent, before: MirrorColumns
@@ -268,6 +282,23 @@ def produced_of(
         extent=extent.model_copy(update={"compared": comparison}),
         mirror=MirrorChange(columns=columns),
     )
+
+
+def _keys_of(
+    stack: ExitStack,
+    held: HeldFile | None,
+    key: MirrorKey,
+    cursor: MirrorKey | None = None,
+    *,
+    unique: bool = True,
+) -> SortedKeys:
+    keys = stack.enter_context(SortedKeys(key if unique else None))
+    if not (held and held.rows):
+        return keys
+    for each in filter(None, (key, cursor)):
+        if each != MirrorKey.of(each.label, each.names, held.columns.types):
+            raise ReadWhole("a field needs another type")
+    return gather(keys, key, held.columns, [held.open()], cursor)
 
 
 def _within(step: Step, columns: MirrorColumns, only: set[str] | None = None) -> Step:

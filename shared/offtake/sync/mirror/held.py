@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from hashlib import file_digest
 from typing import Any, Self
 
@@ -68,7 +69,11 @@ class Spill:
 class HeldFile:
     spill: Spill
     reading: Reading
-    columns: MirrorColumns
+    before: MirrorColumns  # those that it was written to lie beside
+
+    @cached_property
+    def columns(self) -> MirrorColumns:
+        return self.before.evolved(self.reading.types or ())
 
     @property
     def rows(self) -> int:
