@@ -1,15 +1,19 @@
 """Mirrors of servers, documents, APIs and files; on S3; and by the library."""
 
 import os
+import random
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from itertools import chain
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pytest
 from pyiceberg.table import StaticTable
 
 import offtake
-from tests.mirrors.mirrored import BY_CURSOR, SCRIPT, many, ordered
+from offtake.destinations.iceberg import compaction, files
+from tests.mirrors.mirrored import BY_CURSOR, SCRIPT, land, many, ordered
 from tests.sync.test_apis_and_files import on_api
 
 
@@ -126,10 +130,45 @@ def test_files_that_come_change_and_go(project):
     assert lands(b="1\n2") == (None, ["1", "1", "2"])
     os.utime(project.folder / "b.csv", (1, 1))
     assert lands() == (None, ["1", "1", "2"])
-    assert lands(b="3") == ("a file changed", ["1", "3"])
-    assert lands(a=None, c="4") == ("a file was removed", ["3", "4"])
+    assert lands(b="3") == (None, ["1", "3"])
+    assert lands(a=None, c="4") == (None, ["3", "4"])
     assert not project.extent("--compare")["whole"]
-    assert lands(b=None, c=None) == ("a file was removed", [])
+    assert lands(b=None, c=None) == ("all its files changed or went", [])
+
+
+@pytest.mark.parametrize(("ending", "delete_files"), [("csv", True), ("ndjson", False)])
+def test_only_a_changed_file_is_read_whatever_was_compacted(
+    project, monkeypatch, ending, delete_files
+):
+    monkeypatch.setattr(compaction, "_MOST_SMALL_FILES", 3)
+    monkeypatch.setattr(compaction, "_ONE_IN", 3)
+    monkeypatch.setattr(files, "_POSITION_ROWS", 7)
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
+    chance, held = random.Random(18), {}
+    line = "{},{}\n" if ending == "csv" else '{{"id": "{}", "keep": "{}"}}\n'
+
+    def write(name, turn):
+        rows = [(f"{name}-{turn}-{n}", chance.choice("yyn")) for n in range(chance.randrange(12))]
+        text = "id,keep\n" * (ending == "csv") + "".join(line.format(*row) for row in rows)
+        (project.folder / f"{name}.{ending}").write_text(text)
+        held[name] = [key for key, keep in rows if keep == "y"]
+        return len(held[name])
+
+    for name in range(20):
+        write(name, "first")
+    entry = {"name": "t", "key": ["id"], "filters": {"keep": {"eq": ["y"]}}}
+    project.declare(type="files", path=".", tables={"t": {"match": f"*.{ending}"}})
+    project.declare(read={"tables": [entry]}, land=land(deleteFiles=delete_files)).sync()
+    for turn in range(int(os.environ.get("OFFTAKE_TEST_MIRROR_RUNS", 1)) * 12):
+        gone = chance.choice([*held])
+        (project.folder / f"{gone}.{ending}").unlink()
+        del held[gone]
+        written = sum(write(name, turn) for name in chance.sample(range(30), 2))
+
+        assert not project.extent()["whole"]
+        assert project.manifest["rowCount"] == written
+        assert sorted(row["id"] for row in project.rows()) == sorted(chain(*held.values()))
+        assert len(project.mirror()["files"]) <= 4
 
 
 def test_types_that_iceberg_lacks_are_text(project):

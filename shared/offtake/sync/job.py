@@ -97,7 +97,7 @@ class Sync:
         async def read(take: Take) -> Reading:
             nonlocal extent
             (table,) = task.inputs
-            state, warnings, extent = await method_of(table).read(reader, take)
+            state, warnings, extent, _ = await method_of(table).read(reader, take)
             states.append(state)
             return Reading(fields=state.fields, warnings=warnings)
 

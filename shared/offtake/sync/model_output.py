@@ -85,7 +85,7 @@ async def model_rows(
     states, warnings = list[TableState](), list[str]()
 
     async def read(table: Input, take: Take) -> Reading:
-        state, noted, _ = await method_of(table).read(reader, take)
+        state, noted, *_ = await method_of(table).read(reader, take)
         states.append(state)
         return Reading(fields=state.fields, warnings=noted)
 

@@ -155,9 +155,6 @@ class Window:
         known = self._find(keys)
         return [key in known for key in keys]
 
-    def size(self) -> int:
-        return int(self._database.execute("SELECT count(*) FROM rows").fetchone()[0])
-
     def close_read(self) -> None:
         """Make the rows admitted so far the past, as saving and loading would."""
         self._database.execute("UPDATE rows SET landed = seen, seen = 0 WHERE seen")

@@ -2,7 +2,7 @@
 
 import glob
 from abc import ABC, abstractmethod
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence, Set
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from functools import partial
@@ -143,17 +143,26 @@ class FileSetConnector(ABC, Generic[C]):
             return await self._list(place, await self._table(place, relation))
 
     async def read_objects(
-        self, step: Step, files: Iterable[FileObject], out: Outlet, known: Set[str] = frozenset()
+        self,
+        step: Step,
+        files: Iterable[FileObject],
+        out: Outlet,
+        known: Set[str] = frozenset(),
+        rows: Counter[str] | None = None,
     ) -> Reading:
         """Read only these, which `objects` gave. One that has changed since is ReadInterrupted.
 
-        `known` names the columns of the table's other files.
+        `known` names the columns of the table's other files. Rows come in the order of the files'
+        keys, and `rows` counts them by that.
         """
         async with self._open() as place:
             table = await self._table(place, step.relation)
             seen = WatchedPlace(place, self._contents)
             found = await _file_set(step.relation, table, seen, sorted(files), known)
-            return await found.read(step, out)
+            reading = await found.read(step, out)
+        if rows is not None:
+            rows.update(found.rows)
+        return reading
 
     async def digests(self, files: Iterable[FileObject]) -> list[bytes]:
         """The SHA-256 of each one's bytes. Those that `read_objects` has read cost little."""

@@ -1,5 +1,6 @@
 """The files of one table: their fields, and their rows as batches."""
 
+from collections import Counter
 from collections.abc import Generator, Iterator, Sequence, Set
 from contextlib import closing
 from functools import partial
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 # The files that a step must read, and the columns of all of them. JSON has none.
 Survey = tuple[Sequence[FileObject], tuple[Field, ...] | None]
+_Attempt = tuple[list[Batch], Counter[str], OfftakeError | None]
 
 _FAMILIES = {
     "csv": "CSV",
@@ -62,6 +64,7 @@ class FileSet:
         files: Sequence[FileObject],
         other_columns: Set[str] = frozenset(),
     ) -> None:
+        self.rows = Counter[str]()  # how many `read` gave, by each file's key
         self._other_columns = other_columns
         self._name = name
         self._table = table
@@ -199,7 +202,10 @@ class FileSet:
         chosen = None if selection.keeps_all else selection
         for file, source in zip(files, preloaded(map(self._source, files)), strict=True):
             added = self._partitions.values(file)
-            yield from documents.blocks(source, self._table, typed, chosen, added)
+            with closing(documents.blocks(source, self._table, typed, chosen, added)) as blocks:
+                for block in blocks:
+                    self.rows[file.key] += block.count(b"\n")
+                    yield block
 
     def _sample(self, typed: documents.Typed, files: Sequence[FileObject]) -> tuple[Field, ...]:
         records: list[bytes] = []
@@ -219,34 +225,36 @@ class FileSet:
         with_constants = resolve_name("offtake.connectors.files.columns:with_constants")
         merged = resolve_name("offtake.connectors.files.columns:merged")
 
-        def bundles() -> Generator[list["Work"]]:
+        def bundles() -> Generator[list[tuple[str, "Work"]]]:
             """Small files go together, as each hand-over to a thread costs more than they do."""
-            bundle: list[Work] = []
+            bundle: list[tuple[str, Work]] = []
             try:
                 for file, source in zip(files, preloaded(map(self._source, files)), strict=True):
                     warnings.append((source.name, source.warnings))
                     values = self._partitions.values(file)
                     is_small = self._family == "CSV" and source.is_small()
                     for work in self._reader().batches(source, self._table, choice.needed):
-                        bundle.append(partial(with_constants, values, work))
+                        bundle.append((file.key, partial(with_constants, values, work)))
                         if not is_small or len(bundle) == _BUNDLED_FILES:
                             yield bundle
                             bundle = []
             except OfftakeError as error:
-                bundle.append(partial(_fail, error))
+                bundle.append(("", partial(_fail, error)))
             yield bundle
 
-        def attempt(bundle: list["Work"]) -> tuple[list[Batch], OfftakeError | None]:
-            batches = []
+        def attempt(bundle: list[tuple[str, "Work"]]) -> _Attempt:
+            batches, rows = [], Counter[str]()
             try:
-                for work in bundle:
+                for key, work in bundle:
                     batches.append(choice.apply(work()))
+                    rows[key] += batches[-1].rows
             except OfftakeError as error:
-                return batches, error
-            return merged(batches), None
+                return batches, rows, error
+            return merged(batches), rows, None
 
-        async def write(outcome: tuple[list[Batch], OfftakeError | None]) -> None:
-            batches, error = outcome
+        async def write(outcome: _Attempt) -> None:
+            batches, rows, error = outcome
+            self.rows.update(rows)
             for batch in batches:
                 await out.write(batch)
             if error:

@@ -1,6 +1,7 @@
 """Rewriting files, so that neither small ones nor deleted rows pile up."""
 
 from collections.abc import Sequence
+from itertools import groupby, takewhile
 
 from anyio import from_thread
 
@@ -15,23 +16,50 @@ _ONE_IN = 10
 
 
 def compacted(
-    table: TableFiles, columns: MirrorColumns, files: Sequence[LiveFile], *, delete_files: bool
+    table: TableFiles,
+    columns: MirrorColumns,
+    files: Sequence[LiveFile],
+    *,
+    delete_files: bool,
+    in_order: bool,
 ) -> list[LiveFile]:
     """Files of the same rows. Most syncs leave the data files as they are.
+
+    With `in_order`, the rows keep their order, so only neighbours are merged.
 
     What is rewritten gets a new digest, so its old one is checked first: else `verify` would
     come to pass a file that someone had altered.
     """
-    landed = (data for data, _ in files if not data.key)
-    small = [data for data in landed if data.size_bytes < parquet.FILE_BYTES // 2]
-    chosen = {data.path for data in _smallest(small)} if len(small) >= _MOST_SMALL_FILES else set()
+    chosen = {data.path for data in _small([data for data, _ in files if not data.key], in_order)}
     for file in files:
         if file.deleted and (not delete_files or file.deleted * _ONE_IN >= file.data.row_count):
             chosen.add(file.data.path)
-    kept = [_with_few_deletes(table, file) for file in files if file.data.path not in chosen]
-    left = [it for it in files if it.data.path in chosen and it.deleted < it.data.row_count]
-    from_thread.run(table.check, [blob for it in left for blob in (it.data, *it.deletes)])
-    return [*kept, *map(LiveFile, table.write_rows(table.rows(left, columns)))]
+
+    def is_chosen(file: LiveFile) -> bool:
+        return file.data.path in chosen
+
+    after = list[LiveFile]()
+    for rewritten, run in groupby(files if in_order else sorted(files, key=is_chosen), is_chosen):
+        if not rewritten:
+            after += (_with_few_deletes(table, file) for file in run)
+            continue
+        left = [file for file in run if file.deleted < file.data.row_count]
+        from_thread.run(table.check, [blob for it in left for blob in (it.data, *it.deletes)])
+        after += map(LiveFile, table.write_rows(table.rows(left, columns)))
+    return after
+
+
+def _small(files: Sequence[MirrorFile], in_order: bool) -> Sequence[MirrorFile]:
+    """Those to merge."""
+
+    def is_small(file: MirrorFile) -> bool:
+        return file.size_bytes < parquet.FILE_BYTES // 2
+
+    small = [*(takewhile if in_order else filter)(is_small, reversed(files))]
+    if len(small) < _MOST_SMALL_FILES:
+        return ()
+    chosen = _smallest(small)
+    return small[: max(map(small.index, chosen)) + 1] if in_order else chosen
 
 
 def _with_few_deletes(table: TableFiles, file: LiveFile) -> LiveFile:

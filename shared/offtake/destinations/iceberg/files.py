@@ -104,13 +104,15 @@ class DataFile:
                     for each in schema
                 ]
             rows, positions = pa.Table.from_arrays(arrays, schema=schema), pa.arange(start, end)
-            if (deleted := self._deleted) is not None:
-                first, last = pc.search_sorted(deleted, pa.array([start, end])).to_pylist()
-                if first < last:
-                    places = pc.subtract(deleted[first:last], start)
-                    live = pc.inverse_permutation(places, max_index=end - start - 1).is_null()
-                    rows, positions = rows.filter(live), positions.filter(live)
-            yield rows, positions
+            live = self._live(start, end)
+            yield (rows, positions) if live is None else (rows.filter(live), positions.filter(live))
+
+    def positions(self) -> Iterator[Array]:
+        """Of the rows that are not deleted."""
+        for start in range(0, self._metadata.num_rows, _POSITION_ROWS):
+            end = min(start + _POSITION_ROWS, self._metadata.num_rows)
+            positions, live = pa.arange(start, end), self._live(start, end)
+            yield positions if live is None else positions.filter(live)
 
     def bounds(
         self, name: str | None, groups: Iterable[int] | None = None
@@ -126,6 +128,16 @@ class DataFile:
                 return None
             ends += known.min, known.max
         return min(ends), max(ends)
+
+    def _live(self, start: int, end: int) -> Array | None:
+        """Whether each row of a range is not deleted. None if none is."""
+        if self._deleted is None:
+            return None
+        first, last = pc.search_sorted(self._deleted, pa.array([start, end])).to_pylist()
+        if first == last:
+            return None
+        places = pc.subtract(self._deleted[first:last], start)
+        return pc.inverse_permutation(places, max_index=end - start - 1).is_null()
 
     def _span(self, group: int) -> tuple[int, int]:
         held = self._metadata.row_group(group)

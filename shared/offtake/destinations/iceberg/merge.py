@@ -1,7 +1,8 @@
 """Where a mirror has the rows that a sync replaces or removes."""
 
+from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -94,6 +95,29 @@ def superseded(
                 found[files[at].data.path] += rows["at"].filter(pc.equal(rows["file"], at)).chunks
     positions = {path: pa.concat_arrays(arrays).sort() for path, arrays in found.items()}
     return Superseded(positions, replaced, unread)
+
+
+def at_places(
+    table: TableFiles, files: Sequence[LiveFile], runs: Sequence[tuple[int, int]]
+) -> Iterator[Positions]:
+    """File by file, the rows in these runs of places. The table's first row has place 0."""
+    ends, start = [end for _, end in runs], 0
+
+    def within(start: int, count: int) -> Iterator[slice]:
+        for low, high in (runs[at] for at in range(bisect_right(ends, start), len(runs))):
+            if low >= start + count:
+                break
+            yield slice(max(low - start, 0), high - start)
+
+    for file in files:
+        count = file.data.row_count - file.deleted
+        if any(within(start, count)):
+            found, at = list[Array](), start
+            for positions in table.open(*file).positions():
+                found += (positions[each] for each in within(at, len(positions)))
+                at += len(positions)
+            yield {file.data.path: pa.concat_arrays(found)}
+        start += count
 
 
 def _schema(columns: MirrorColumns, key: MirrorKey, cursor: MirrorKey | None) -> Any:

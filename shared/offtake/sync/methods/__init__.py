@@ -8,6 +8,9 @@ from offtake.sync.records import Input
 
 def method_of(table: Input) -> Method:
     """Each is imported on first use, since that of files brings a connector with it."""
-    name = table.state.method
-    method: Method = resolve_name(f"{__name__}.{name}:{name.title()}Method")(table)
+    name: str = table.state.method
+    if table.mirrored and name == "files":
+        name = "mirrored_files"
+    kind = resolve_name(f"{__name__}.{name}:{name.title().replace('_', '')}Method")
+    method: Method = kind(table)
     return method

@@ -1,6 +1,7 @@
 """What every method does, and the changes to a source that all of them meet alike."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -20,6 +21,13 @@ class Resumed(NamedTuple):
     other_server: bool = False
 
 
+class RowRuns(NamedTuple):
+    """Some of a mirror's rows, by their places in the order in which they landed."""
+
+    runs: Sequence[tuple[int, int]]  # each from its start to before its end, in order
+    total: int  # how many rows the mirror must have, for those to be the ones
+
+
 class Outcome(NamedTuple):
     """The state to commit with exactly the rows that were taken."""
 
@@ -27,6 +35,7 @@ class Outcome(NamedTuple):
     warnings: tuple[str, ...]
     # Whether those rows are the whole table. If not, they and `reader.remove` are its changes.
     extent: Extent | None = None
+    dropped: RowRuns | None = None
 
 
 class ReadWhole(Exception):

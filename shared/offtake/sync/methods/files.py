@@ -1,5 +1,6 @@
 """The rows of a table's new and changed files, found by key and ETag."""
 
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -21,7 +22,7 @@ from offtake.model.lake import TableState
 from offtake.model.manifest import Reading
 from offtake.model.plan import Step
 from offtake.sync.masks import cover_of
-from offtake.sync.methods.base import Method, Outcome, ReadWhole, Resumed
+from offtake.sync.methods.base import Method, Outcome, Resumed
 from offtake.sync.reader import InputReader
 from offtake.sync.scope import GONE
 from offtake.sync.window import ALWAYS, Window, WindowRow, digest, open_window
@@ -34,9 +35,10 @@ class _Only:
     connector: FileSetConnector[Any]
     files: Sequence[FileObject]
     known: frozenset[str]
+    rows: Counter[str] | None
 
     async def read(self, step: Step, out: Outlet) -> Reading:
-        return await self.connector.read_objects(step, self.files, out, self.known)
+        return await self.connector.read_objects(step, self.files, out, self.known, self.rows)
 
 
 class FilesMethod(Method):
@@ -52,22 +54,15 @@ class FilesMethod(Method):
                 await window.load(state.file)
             rows = [WindowRow(_digest(file.key), _digest(file.etag), ALWAYS) for file in files]
             known = set(compress(files, await run_sync(window.knows, rows)))
-            # Each file that has landed has two rows: its ETag, and the digest of its bytes.
-            if self.table.mirrored and window.size() > 2 * len(known):
-                raise ReadWhole("a file was removed")
             touched = list(compress(files, await run_sync(window.admit, rows)))
             added = [file for file in touched if file not in known]
             again = await _with_new_content(connector, [f for f in touched if f in known], window)
             new, old, warnings = sorted(added + again), sorted(known.difference(again)), []
-            if again and self.table.mirrored:
-                raise ReadWhole("a file changed")
             if again:
                 more = f", like {len(again) - 1:,} more," if len(again) > 1 else ""
                 first = again[0].key
                 warnings = [f"In {label}, {first!r}{more} changed, so all its rows landed again."]
             afresh = not await self._reads_as_before(reader, old)
-            if afresh and self.table.mirrored:
-                raise ReadWhole("its reading options changed")
             if afresh:
                 new, state = files, replace(state, since=reader.target.number, outline=None)
             if afresh and old:
@@ -104,10 +99,11 @@ class FilesMethod(Method):
         take: Take,
         *,
         afresh: bool = False,
+        rows: Counter[str] | None = None,
     ) -> Reading:
         state = self.table.state
         known = frozenset(column.name for column in state.fields if state.file and not afresh)
-        only = cast(Connector, _Only(connector, files, known))
+        only = cast(Connector, _Only(connector, files, known, rows))
         return await read_step(only, self.table.step, take, reader.limits.max_row_bytes)
 
     async def _reads_as_before(self, reader: InputReader, files: Sequence[FileObject]) -> bool:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from offtake.destinations.iceberg.compare import compared
 from offtake.destinations.iceberg.files import Positions, in_thread, paired
 from offtake.destinations.iceberg.keys import MirrorKey, SortedKeys
-from offtake.destinations.iceberg.merge import gather, superseded
+from offtake.destinations.iceberg.merge import at_places, gather, superseded
 from offtake.engine.batch import Read, Take
 from offtake.engine.read import Emit
 from offtake.model.errors import Corrupt, ReadFailed
@@ -25,7 +25,7 @@ from offtake.model.plan import Step
 from offtake.model.schema import Kind
 from offtake.sync.drift import compare
 from offtake.sync.methods import method_of
-from offtake.sync.methods.base import Outcome, ReadWhole
+from offtake.sync.methods.base import Outcome, ReadWhole, RowRuns
 from offtake.sync.mirror.files import files_of
 from offtake.sync.mirror.held import HeldFile, RowTally, Spill
 from offtake.sync.mirror.moment import one_moment
@@ -42,6 +42,10 @@ class Landed(NamedTuple):
     files: Sequence[MirrorFile]
     deletes: Sequence[MirrorFile] = ()
     manifests: Sequence[Blob] = ()
+
+    @property
+    def row_count(self) -> int:
+        return sum(file.row_count - file.deleted for file in self.files)
 
 
 class _WholeRead(NamedTuple):
@@ -78,8 +82,7 @@ class MirrorRead:
         except ReadWhole as doubt:
             reason = doubt.reason
         except _Damaged as damage:
-            rows = sum(file.row_count - file.deleted for file in base.files)
-            reason, comparison = damage.reason, Comparison(missing=max(rows, 1))
+            reason, comparison = damage.reason, Comparison(missing=max(base.row_count, 1))
         return await self._stream(self._read_again, reason, comparison)
 
     async def _stream(
@@ -127,10 +130,12 @@ class MirrorRead:
             if mirror.compare and not copy:
                 copy = await self._copy(_within(step, columns))
         try:
+            deletes = await in_thread(partial(self._drop, base, changes.dropped))
+            left = base._replace(deletes=[*base.deletes, *deletes])
             positions, replaced = await in_thread(
-                partial(self._locate, base, columns, new, gone, present, cursor)
+                partial(self._locate, left, columns, new, gone, present, cursor)
             )
-            deletes = await in_thread(partial(self._files.write_positions, positions))
+            deletes += await in_thread(partial(self._files.write_positions, positions))
             comparison = copy and await self._compare(base, deletes, new, present, copy.held)
         except Corrupt as error:
             raise _Damaged(error.message.removesuffix(".")) from None
@@ -161,6 +166,14 @@ class MirrorRead:
             return None
         (type_,) = cursor.types
         return cursor if type_ and type_.kind is not Kind.ANY else None
+
+    def _drop(self, base: Landed, dropped: RowRuns | None) -> list[MirrorFile]:
+        if dropped is None:
+            return []
+        if dropped.total != base.row_count:
+            raise ReadWhole("its rows could not be told by their files")
+        found = at_places(self._files, paired(base.files, base.deletes), dropped.runs)
+        return [file for positions in found for file in self._files.write_positions(positions)]
 
     def _locate(
         self,

@@ -109,7 +109,9 @@ def _next(
     if is_whole and key:
         with SortedKeys(unique=key) as keys:
             gather(keys, key, columns, (table.open(*file) for file in live))
-    live = compacted(table, columns, live, delete_files=target.land.delete_files)
+    # The rows of a source's file are found by their order.
+    in_order = work.inputs[0].state.method == "files"
+    live = compacted(table, columns, live, delete_files=target.land.delete_files, in_order=in_order)
     files: Sequence[MirrorFile] = [
         it.data.model_copy(update={"deleted": it.deleted}) for it in live
     ]
