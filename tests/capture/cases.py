@@ -6,6 +6,7 @@ import select
 import shutil
 import signal
 import time
+from functools import partial
 from pkgutil import resolve_name
 from unittest import mock
 
@@ -16,11 +17,14 @@ from offtake.documents import json
 from offtake.model.errors import WriteFailed
 from offtake.sync.capture import keys
 from offtake.sync.capture.consumer import LogConsumer
+from offtake_intake.scheduler import Scheduler
 from tests.capture.writers import Application
 from tests.cli.commandline import offtake, started
+from tests.mirrors.mirrored import land
+from tests.pipeline.harness import TENANT
 
-# How many syncs are killed under the four writers.
-KILLS = int(os.environ.get("OFFTAKE_TEST_KILLS", "2"))
+# How many syncs are killed under the four writers, in bronze and again in a mirror.
+KILLS = int(os.environ.get("OFFTAKE_TEST_KILLS", "1"))
 SEED = int(os.environ.get("OFFTAKE_TEST_SEED", "1"))
 # Too random to compress, so that it is stored out of line.
 LONG = random.Random(0).randbytes(4500).hex()
@@ -37,6 +41,19 @@ def next_manifest(process):
     line = process.stdout.readline()
     assert line, process.stderr.read()
     return json.loads(line)
+
+
+def kill_a_sync(subject, chance):
+    with following(subject) as process:
+        next_manifest(process)
+        time.sleep(chance.uniform(0, 1))  # the kill comes at any point
+
+
+async def syncs_after(service, hours):
+    """The source's syncs, newest first, once the scheduler has looked that much later."""
+    clock = partial(float, time.time() + hours * 3601)
+    await Scheduler(service.pipeline.platform, clock).tick(TENANT)
+    return (await service.http.call(200, "GET", "/v1/sources/shop"))["syncs"]
 
 
 def meanwhile(target, action):
@@ -219,14 +236,43 @@ class Cases:
         assert synced.project.manifest["number"] == 3
         assert synced.changes() == ([], [2])
 
+    async def test_the_service_opens_a_job_only_when_something_changed(self, service, subject):
+        for name in "tu":
+            subject.create(name)
+            subject.insert(name, (1, 10, "a"), (2, 20, "b"))
+        await anyio.to_thread.run_sync(subject.capture, "t", "u")
+        subject.project.lake = service.lake
+        await service.pipeline.connect(subject.connection() | {"configName": "logged"})
+        spec = subject.project.spec | {"connection": "logged", "schedule": {"every": "1h"}}
+        await service.apply(spec=spec)
+        await service.sync()
+        assert len(await syncs_after(service, 1)) == 1
+        subject.delete("t", 1)
+        subject.rekey("u", 2, 3)
+        newest, _ = await syncs_after(service, 2)
+        assert (await service.ended(newest["jobId"]))["status"] == "completed"
+        manifest = subject.project.manifest = subject.manifests()[-1]
+        assert (subject.changes("t"), subject.changes("u")) == (([], [1]), ([3], [2]))
+        assert len({table["log"]["position"] for table in manifest["tables"]}) == 1
+
+    def test_a_mirror_equals_each_snapshot_under_four_writers(self, subject):
+        application, chance = Application(subject, SEED), random.Random(SEED)
+        subject.capture("t", "u", land=land())
+        with application.running():
+            for _ in range(KILLS):
+                kill_a_sync(subject, chance)
+                for _ in range(3):
+                    before = list(application.committed)
+                    subject.sync("--compare")
+                    assert subject.whole() is None
+                    application.check(subject.printed("t"), subject.printed("u"), before)
+
     def test_every_sync_is_one_moment_of_tables_that_four_writers_change(self, subject):
         application, chance = Application(subject, SEED), random.Random(SEED)
         subject.capture("t", "u")
         with application.running():
             for _ in range(KILLS):
-                with following(subject) as process:
-                    next_manifest(process)
-                    time.sleep(chance.uniform(0, 1))  # the kill comes at any point
+                kill_a_sync(subject, chance)
                 for _ in range(3):
                     before = list(application.committed)
                     subject.sync()

@@ -1,6 +1,7 @@
 from contextlib import closing, contextmanager
 
 import pymysql
+from pymysql.constants import CLIENT
 
 from tests.capture.subject import Subject, Writer
 from tests.servers.mysql import MariaDb
@@ -17,11 +18,34 @@ class MysqlSubject(Subject):
         return isinstance(self.database.server, MariaDb)
 
     @contextmanager
-    def writer(self):
+    def _cursor(self):
         server = self.database.server
-        login = {"user": server.user, "password": server.password, "database": self.database.name}
-        connection = pymysql.connect(host=server.host, port=server.port, autocommit=True, **login)
+        connection = pymysql.connect(
+            host=server.host,
+            port=server.port,
+            user=server.user,
+            password=server.password,
+            database=self.database.name,
+            autocommit=True,
+            client_flag=CLIENT.MULTI_STATEMENTS,
+            conv={},
+            ssl_disabled=True,
+        )
         with closing(connection), connection.cursor() as cursor:
+            yield cursor
+
+    def execute(self, sql):
+        """In a session of its own, and printed as the client would, which is slow to start."""
+        with self._cursor() as cursor:
+            cursor.execute(sql)
+            rows = [*cursor]
+            while cursor.nextset():
+                rows += cursor
+        return "".join("\t".join(map(str, row)) + "\n" for row in rows)
+
+    @contextmanager
+    def writer(self):
+        with self._cursor() as cursor:
             # Or a writer's gap locks would hold up, or deadlock with, another's keys.
             cursor.execute("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
             yield MysqlWriter(cursor)

@@ -124,6 +124,10 @@ class Subject(Statements, ABC):
     def rows(self, table="t"):
         return {row[self.key]: row for row in map(json.loads, self.landed(table))}
 
+    def printed(self, table="t"):
+        """The lines of a mirror."""
+        return self.project.run("source", "read", "--table", table).stdout.splitlines()
+
     def assert_equal(self):
         """The lake has, byte for byte, what a full copy of each table gives now."""
         root = self.root / "plain"

@@ -1,17 +1,12 @@
 """Change capture into mirrors, into Parquet, through masks, and from the library."""
 
-import random
-import time
-
 import pyarrow.parquet as pq
 import pytest
 
 import offtake
 from offtake.documents import json
-from tests.capture.cases import KILLS, SEED, following, next_manifest
 from tests.capture.postgres import PostgresSubject
-from tests.capture.writers import Application
-from tests.mirrors.mirrored import land
+from tests.mirrors.mirrored import Mirrored, land, ordered
 
 MASK_KEY = {"OFFTAKE_MASK_KEY": "k" * 43 + "="}
 
@@ -21,12 +16,8 @@ def subject(postgres_db, tmp_path):
     return PostgresSubject(postgres_db, tmp_path)
 
 
-def printed(subject, table="t"):
-    return subject.project.run("source", "read", "--table", table).stdout.splitlines()
-
-
 def mirrored(subject, table="t"):
-    return {row["id"]: row for row in map(json.loads, printed(subject, table))}
+    return {row["id"]: row for row in map(json.loads, subject.printed(table))}
 
 
 def test_a_mirror_follows_changes_truncations_and_new_columns(subject):
@@ -48,19 +39,20 @@ def test_a_mirror_follows_changes_truncations_and_new_columns(subject):
     assert mirrored(subject) == {}
 
 
-def test_a_mirror_equals_each_snapshot_under_four_writers(subject):
-    application, chance = Application(subject, SEED), random.Random(SEED)
-    subject.capture("t", "u", land=land())
-    with application.running():
-        for _ in range(KILLS // 2):
-            with following(subject) as process:
-                next_manifest(process)
-                time.sleep(chance.uniform(0, 1))  # the kill comes at any point
-            for _ in range(3):
-                before = list(application.committed)
-                subject.sync("--compare")
-                assert subject.whole() is None
-                application.check(printed(subject, "t"), printed(subject, "u"), before)
+def test_many_syncs_leave_few_files_that_each_reader_reads_alike(subject, monkeypatch):
+    monkeypatch.setenv("POLARS_ICEBERG_PLANNER", "pyiceberg")
+    (root := subject.root / "mirror").mkdir()
+    mirror = subject.project = Mirrored(root)
+    subject.execute("""CREATE TABLE t (id int PRIMARY KEY, n int);
+        INSERT INTO t SELECT generate_series(0, 15999), 0""")
+    subject.capture("t").sync()
+    for turn in range(12):
+        subject.execute(f"UPDATE t SET n = n + 1 WHERE id % 20 = {turn % 20}")
+        assert not subject.sync()["extents"]["t"]["whole"]
+        assert len(mirror.mirror()["files"]) <= 9
+        assert len(mirror.mirror()["deletes"]) <= 4
+    rows = map(json.loads, subject.execute("SELECT to_json(t) FROM t").splitlines())
+    assert mirror.rows() == mirror.by_polars() == ordered(rows)
 
 
 def test_a_value_that_a_format_cannot_hold_fails_by_name_and_is_not_passed_over(subject):
@@ -84,7 +76,7 @@ def test_a_masked_key_is_nowhere_in_the_lake(subject, keys):
     subject.sync()
     assert subject.whole("t") is None
     assert "cannot say which row is gone" in subject.project.result.stderr
-    assert len(printed(subject) if keys else subject.landed()) == 2
+    assert len(subject.printed() if keys else subject.landed()) == 2
     for file in subject.project.lake.rglob("*"):
         assert not (file.is_file() and b"hush" in file.read_bytes())
 

@@ -14,7 +14,6 @@ from pymongo import WriteConcern
 from offtake.connectors.mongodb import stream
 from offtake.documents import json
 from offtake.engine.capture import GAP, OTHER_SERVER
-from tests.capture import test_mirrors
 from tests.capture.cases import Cases
 from tests.capture.subject import Subject, Writer
 from tests.cli.commandline import offtake
@@ -22,10 +21,7 @@ from tests.mirrors.mirrored import Mirrored
 from tests.servers.database import Database
 from tests.servers.mongodb import LoneMongo, MongoMember
 from tests.servers.programs import or_skip
-from tests.service_sync.conftest import idle, logs, service
 from tests.waiting import eventually
-
-__all__ = ["idle", "logs", "service"]
 
 
 class Documents:
@@ -114,8 +110,7 @@ def refusal(subject):
 
 
 class TestMongo(Cases):
-    def test_a_mirror_equals_each_snapshot_under_four_writers(self, subject):
-        test_mirrors.test_a_mirror_equals_each_snapshot_under_four_writers(subject)
+    pass
 
 
 IDS = [
@@ -360,20 +355,3 @@ def test_a_write_that_no_majority_has_lands_once_one_has(subject, monkeypatch):
     subject.update("t", 2, 21)
     subject.sync()
     assert subject.changes() == ([2, 3], [])
-
-
-async def test_the_service_syncs_collections_on_one_lane(service, subject):
-    for name in "tu":
-        subject.insert(name, (1, 10, "a"), (2, 20, "b"))
-    await service.pipeline.connect(subject.connection() | {"configName": "mongo"})
-    await service.apply(
-        connection="mongo", read={"tables": ["t", "u"]}, incremental={"method": "cdc"}
-    )
-    await service.sync()
-    subject.delete("t", 1)
-    subject.rekey("u", 2, 3)
-    assert (await service.sync())["status"] == "completed"
-    subject.project.lake = service.lake
-    manifest = subject.project.manifest = subject.manifests()[-1]
-    assert (subject.changes("t"), subject.changes("u")) == (([], [1]), ([3], [2]))
-    assert len({table["log"]["position"] for table in manifest["tables"]}) == 1

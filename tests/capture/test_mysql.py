@@ -8,7 +8,6 @@ import pytest
 
 from offtake.documents import json
 from offtake.engine.capture import GAP, OTHER_SERVER, TRUNCATED
-from tests.capture import test_mirrors
 from tests.capture.cases import Cases
 from tests.capture.mysql import MysqlSubject
 from tests.capture.mysql_keys import key_types
@@ -24,9 +23,11 @@ LAX = "SET sql_mode = 'ALLOW_INVALID_DATES', time_zone = '+00:00';"
 @pytest.fixture(params=["logged_mariadb", "logged_mysql"])
 def subject(request, tmp_path):
     server = request.getfixturevalue(request.param)
-    server.sql("", "FLUSH BINARY LOGS")  # a first sync reads all of the newest file
+    (root := tmp_path / "subject").mkdir()  # a service has its own folders beside it
     with server.database() as database:
-        yield MysqlSubject(database, tmp_path)
+        subject = MysqlSubject(database, root)
+        subject.execute("FLUSH BINARY LOGS")  # a first sync reads all of the newest file
+        yield subject
 
 
 def begun(subject):
@@ -49,8 +50,7 @@ def refusal(subject):
 
 
 class TestMysql(Cases):
-    def test_a_mirror_equals_each_snapshot_under_four_writers(self, subject):
-        test_mirrors.test_a_mirror_equals_each_snapshot_under_four_writers(subject)
+    pass
 
 
 def test_keys_of_every_type_are_found_and_spelled_as_a_read_spells_them(subject):
@@ -65,17 +65,16 @@ def test_keys_of_every_type_are_found_and_spelled_as_a_read_spells_them(subject)
         for n in range(max(len(values) for *_, values in columns)):
             row = "".join(f"{values[n % len(values)]}, " for *_, values in columns)
             fill += f"INSERT INTO {name} VALUES ({row} {n});"
-    subject.execute(create)
+    subject.execute(create + fill)
     subject.capture(*tables).sync()
-    subject.execute(fill)
-    subject.sync()
-    assert whole_tables(subject) == {}
-    subject.assert_equal()
-    subject.execute("".join(f"DELETE FROM {name};" for name in tables))
-    subject.sync()
-    assert whole_tables(subject) == {}
-    *_, landed = subject.history()
-    assert not any(landed.values())
+    for change in ("".join(f"DELETE FROM {name};" for name in tables), fill):
+        subject.execute(change)
+        subject.sync()
+        assert whole_tables(subject) == {}
+    copied, emptied, refilled = subject.history()
+    assert all(copied.values())
+    assert not any(emptied.values())
+    assert refilled == copied
 
 
 def test_a_key_that_changes_only_as_its_collation_overlooks_is_replaced(subject):
@@ -101,6 +100,8 @@ def test_a_declared_key_is_followed_only_if_the_server_keeps_it_unique(subject):
     subject.execute("SET binlog_row_image = MINIMAL; DELETE FROM t WHERE n = 2")
     subject.sync()
     subject.assert_equal()
+    subject.capture("t").sync()
+    assert "settings changed" in subject.whole()
 
 
 def test_a_key_that_no_query_can_ask_for_has_the_table_read_whole(subject):

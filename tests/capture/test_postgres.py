@@ -26,7 +26,8 @@ AWAITS_WRITERS = SESSIONS + "query ~ '^\\s+SELECT ARRAY.*pg_locks'"
 
 @pytest.fixture
 def subject(postgres_db, tmp_path):
-    return PostgresSubject(postgres_db, tmp_path)
+    (root := tmp_path / "subject").mkdir()  # a service has its own folders beside it
+    return PostgresSubject(postgres_db, root)
 
 
 @pytest.fixture(scope="module")

@@ -1,17 +1,10 @@
 """Change capture on the service: syncs, `schedule.every`, and the slot's end."""
 
-import time
-from functools import partial
-
 import anyio
 import pytest
 
-from offtake_intake.scheduler import Scheduler
+from tests.capture.cases import syncs_after
 from tests.capture.postgres import PostgresSubject
-from tests.pipeline.harness import TENANT
-from tests.service_sync.conftest import idle, logs, service
-
-__all__ = ["idle", "logs", "service"]
 
 
 @pytest.fixture
@@ -49,20 +42,10 @@ async def test_a_sync_lands_changes_and_releases_the_log(service, shop):
 
 
 async def test_an_idle_source_gets_no_job_and_its_slot_still_moves(service, shop):
-    async def syncs_after(hours):
-        clock = partial(float, time.time() + hours * 3601)
-        await Scheduler(service.pipeline.platform, clock).tick(TENANT)
-        return (await service.http.call(200, "GET", "/v1/sources/shop"))["syncs"]
-
     shop.execute("CREATE SCHEMA other; CREATE TABLE other.busy AS SELECT 1")
     end = shop.execute("SELECT pg_current_wal_lsn()").strip()
-    assert len(await syncs_after(1)) == len(shop.manifests()) == 1
+    assert len(await syncs_after(service, 1)) == len(shop.manifests()) == 1
     assert shop.confirmed_since(end)
-    shop.delete("t", 2)
-    newest, _ = await syncs_after(2)
-    assert (await service.ended(newest["jobId"]))["status"] == "completed"
-    shop.project.manifest = shop.manifests()[-1]
-    assert (shop.changes("t"), shop.changes("u")) == (([], [2]), ([], []))
 
 
 async def test_no_slot_outlives_a_reset_a_move_or_retiring(service, shop):

@@ -21,7 +21,6 @@ from structlog.testing import capture_logs
 import offtake as library
 from offtake.model.errors import ReadFailed
 from tests.capture.mysql import MysqlSubject
-from tests.capture.test_mirrors import printed
 from tests.capture.test_mongodb import MongoSubject
 from tests.cli.commandline import offtake
 from tests.folders import contents_under
@@ -174,7 +173,7 @@ def test_change_capture_from_other_logs(search, subject, is_mirror):
     assert subject.sync(*["--compare"] * is_mirror)["rowCount"] == 2
     assert subject.whole() is None
     search.said += [subject.project.result.output, subject.project.state()]
-    rows = map(json.loads, printed(subject) if is_mirror else subject.landed())
+    rows = map(json.loads, subject.printed() if is_mirror else subject.landed())
     assert sorted(rows, key=lambda row: row["n"]) == [
         {subject.key: token(ID + 4), "n": 3},
         {subject.key: token(ID + 1), "n": 9},

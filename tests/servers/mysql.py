@@ -129,4 +129,5 @@ class LoggedMySql(MySql):
 
 def _logged(options: list[str]) -> list[str]:
     kept = [option for option in options if option != "--skip-log-bin"]
-    return [*kept, "--log-bin=binlog", "--sync-binlog=0"]
+    unflushed = ["--sync-binlog=0", "--innodb-flush-method=nosync", "--skip-innodb-doublewrite"]
+    return [*kept, "--log-bin=binlog", *unflushed]
