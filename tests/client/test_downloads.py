@@ -8,7 +8,7 @@ import pytest
 
 from offtake import FolderSink
 from offtake.client import Client
-from offtake.destinations.location import verify
+from offtake.destinations.verify import verify
 from offtake.model import errors
 from offtake.pipeline.runtime import running
 from offtake.store import spans

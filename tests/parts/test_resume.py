@@ -40,7 +40,7 @@ def run(tmp_path, monkeypatch):
     monkeypatch.setenv("OFFTAKE_CONNECTION_SLOTS", "1")
     connection = sqlite_connection(tmp_path, PEOPLE)
 
-    def run(stop_at=None, **keys):
+    def run(stop_at=None, source=connection, **keys):
         begun = []
 
         def note(progress):
@@ -50,7 +50,7 @@ def run(tmp_path, monkeypatch):
                 begun.append(progress.step.part)
 
         keys = {"tables": "t", "parts": 4, "consistency": "part", "out": tmp_path / "out"} | keys
-        return offtake.run(connection, on_progress=note, **keys), begun
+        return offtake.run(source, on_progress=note, **keys), begun
 
     return run
 
@@ -93,6 +93,22 @@ def test_a_part_that_was_altered_is_read_again(run, tmp_path):
     manifest, begun = run(resume=True)
     assert (manifest.digest, begun) == (whole.digest, [0, 3])
     assert not (tmp_path / "out/.offtake-staging").exists()
+
+
+@pytest.mark.parametrize("written", [None, "0.csv", "2.csv", "3.csv"])
+def test_files_that_changed_before_a_resume_are_all_read_again(run, tmp_path, written):
+    (folder := tmp_path / "in").mkdir()
+    for n in range(3):
+        (folder / f"{n}.csv").write_text(f"id\n{n}\n")
+    files = {"configName": "db", "type": "FILES", "path": str(folder)}
+    files["tables"] = {"t": {"match": "*.csv"}}
+    with pytest.raises(Stop):
+        run(stop_at=2, source=files)
+    if written:
+        (folder / written).write_text("id\n9\n")
+    manifest, begun = run(resume=True, source=files)
+    assert manifest.digest == run(source=files)[0].digest
+    assert (begun == [2]) == (written is None)
 
 
 def test_only_the_same_job_resumes(run, tmp_path):

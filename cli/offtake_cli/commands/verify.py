@@ -52,19 +52,19 @@ def verify(
 async def _verify(
     where: str, keys: list[str] | None
 ) -> "tuple[Manifest | None, VerifiedLake | None]":
-    from offtake.destinations import location
     from offtake.destinations.verification import NoResult
+    from offtake.destinations.verify import verify, verify_lake
     from offtake.model.errors import NotFound
 
     try:
-        manifest = await location.verify(where, output.note, key=keys)
+        manifest = await verify(where, output.note, key=keys)
     except NoResult:
         with suppress(NotFound):
-            return None, await location.verify_lake(where, key=keys)
+            return None, await verify_lake(where, key=keys)
         raise
     if keys:  # or a signed result, copied into a lake, would answer for all of it
         with suppress(NotFound):
-            return manifest, await location.verify_lake(where, key=keys)
+            return manifest, await verify_lake(where, key=keys)
     return manifest, None
 
 

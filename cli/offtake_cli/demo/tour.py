@@ -6,7 +6,7 @@ from pathlib import Path
 from offtake.bus.kafka_settings import KafkaSettings
 from offtake.bus.port import Message, Subscription, Topic
 from offtake.destinations.folder import FolderSink
-from offtake.destinations.location import verify
+from offtake.destinations.verify import verify
 from offtake.model.errors import Failed
 from offtake.model.event import Event, JobCompleted, JobFailed
 from offtake.model.ids import DEFAULT_TENANT

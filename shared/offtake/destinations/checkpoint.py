@@ -13,7 +13,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from typing import Literal
 
-from offtake.destinations.location import Destination
+from offtake.destinations.location import Destination, OnWait
 from offtake.destinations.verification import fault_of
 from offtake.engine.job import Receipt
 from offtake.engine.ports import Writer
@@ -48,6 +48,7 @@ class _Cut(Model):
 class _Split(Model):
     format_version: Literal[1] = 1
     id: str
+    files: str
     steps: tuple[_Cut, ...]
 
 
@@ -59,26 +60,32 @@ class _Kept(Model):
 
 
 class ShelfSink:
-    """A `Sink`, and the runner's `Checkpoint`. Call `resume` or `begin` first."""
+    """A `Sink`, and the runner's `Checkpoint`. Call `resume` or `begin` first.
+
+    `files` is a digest of the list of files that the job reads.
+    """
 
     reopens = True
 
-    def __init__(self, place: Destination, key: bytes) -> None:
+    def __init__(self, place: Destination, key: bytes, files: str, say: OnWait) -> None:
         self._place = place
+        self._files = files
+        self._say = say
         self._shelf = place.shelf
         self._records = SealedRecords(place.shelf, key)
         self._plan = new_id()
         self._names: dict[str, str] = {}
-        self.receipts: dict[str, Receipt[Reading]] = {}  # by path
+        self._receipts: dict[str, Receipt[Reading]] = {}  # by path
 
     async def begin(self, plan: Plan) -> None:
         await self._place.clear_shelf()
         keys = set(_Cut.model_fields)
         cuts = (_Cut(**{key: getattr(step, key) for key in keys}) for step in plan.steps)
-        await self._records.write(_PLAN, _Split(id=self._plan, steps=tuple(cuts)))
+        split = _Split(id=self._plan, files=self._files, steps=tuple(cuts))
+        await self._records.write(_PLAN, split)
 
     async def resume(self, tables: Sequence[Step]) -> Plan | None:
-        """From the job's steps before they are split. None if no run has left anything."""
+        """From the job's steps before they are split. None if there is nothing to go on from."""
         keys = await self._shelf.keys("")
         if _PLAN not in keys:
             return None
@@ -88,6 +95,10 @@ class ShelfSink:
                 "The parts that were left here are those of another job, source or mask key.",
                 fix="Run the job as it was, or leave out --resume to discard them.",
             )
+        # A part names its files, so one that has come since would be in none.
+        if split.files != self._files:
+            self._say("The source's files have changed, so every part is read again.")
+            return None
         self._plan = split.id
         for key in keys:
             kept = await self._records.read(key, _Kept) if key.endswith(_RECEIPT) else None
@@ -95,12 +106,13 @@ class ShelfSink:
                 shelved = kept.stored.model_copy(update={"path": kept.name})
                 if not await fault_of(self._shelf.read, shelved):
                     self._adopt(kept)
+        self._say(f"Resuming with {len(self._receipts):,} of {len(split.steps):,} parts finished.")
         whole = {(step.config_name, step.table): step for step in tables}
         steps = (whole[it.config_name, it.table].model_copy(update=dict(it)) for it in split.steps)
         return Plan(steps=tuple(steps))
 
     def finished(self, step: Step) -> Receipt[Reading] | None:
-        return self.receipts.get(step.path)
+        return self._receipts.get(step.path)
 
     @asynccontextmanager
     async def open(self, path: str) -> AsyncIterator[Writer]:
@@ -123,4 +135,4 @@ class ShelfSink:
 
     def _adopt(self, kept: _Kept) -> None:
         self._place.unshelve(kept.stored.path, kept.name, kept.stored.size_bytes)
-        self.receipts[kept.stored.path] = Receipt(kept.reading, kept.stored)
+        self._receipts[kept.stored.path] = Receipt(kept.reading, kept.stored)

@@ -6,7 +6,7 @@ Others time that on their own clocks, by watching the claim stay unchanged.
 """
 
 import random
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from typing import Literal
@@ -15,6 +15,7 @@ import anyio
 from pydantic import AwareDatetime
 
 from offtake.destinations import listing
+from offtake.destinations.location import OnWait
 from offtake.engine.deadline import clean_up
 from offtake.engine.tasks import task_group
 from offtake.model.base import Model
@@ -27,9 +28,6 @@ CLAIM_FOR = timedelta(seconds=60)
 CLEAN_UP_SECONDS = 30
 # S3 refuses a machine whose clock is 15 minutes out, so no two that it serves differ by more.
 _CLOCKS_APART = timedelta(minutes=30)
-
-# Given a sentence for the user before a wait that may take a minute.
-OnWait = Callable[[str], None]
 
 
 class _ClaimRecord(Model):

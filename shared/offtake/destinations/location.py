@@ -1,28 +1,22 @@
 """From a place, as a user writes it, to the destination there: a folder, or `s3://bucket/prefix`."""
 
 import os
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
-from offtake.destinations.claim import OnWait
 from offtake.destinations.folder import FolderSink
-from offtake.destinations.prefix import PrefixSink
-from offtake.destinations.proof import Pem, Sign, public_keys, signer
-from offtake.destinations.verification import refuse_strays, verify_files, verify_folder
+from offtake.destinations.proof import Pem, Sign, signer
 from offtake.engine.ports import Sink
-from offtake.model.errors import InvalidInput, NotFound
-from offtake.model.manifest import Manifest
+from offtake.model.errors import InvalidInput
 from offtake.store.opening import is_url, local_folder, open_store
 from offtake.store.port import Store
 
-# A run loads nothing of lakes.
-if TYPE_CHECKING:
-    from offtake.destinations.lake_verification import VerifiedLake
-
 Location = str | os.PathLike[str]
+# Given a sentence for the user, as before a wait that may take a minute.
+OnWait = Callable[[str], None]
 
 _FILE_ENDINGS = (
     *(".ndjson", ".jsonl", ".json", ".csv", ".tsv", ".txt", ".parquet", ".pq", ".arrow", ".avro"),
@@ -54,47 +48,16 @@ async def open_destination(
     out = os.fspath(out)
     check_out(out)
     if is_url(out):
+        # Loaded late, as a run to a folder has no use for claims or verification.
+        prefix_sink = resolve_name("offtake.destinations.prefix:PrefixSink")
         async with (
             open_store(out) as store,
-            PrefixSink(store, out, on_wait, signer(sign)) as prefix,
+            prefix_sink(store, out, on_wait, signer(sign)) as prefix,
         ):
             yield prefix
     else:
         async with FolderSink(local_folder(out), sign=sign) as folder:
             yield folder
-
-
-async def verify(
-    folder: Location, on_wait: OnWait = lambda text: None, *, key: Pem | Sequence[Pem] | None = None
-) -> Manifest:
-    """The result's manifest, if every digest, size and row count in it is true.
-
-    With a public `key`, it must also be signed by that. Raises Corrupt if it is not all so, and
-    NotFound if there is no such folder. It writes only to mend what
-    a run left when it stopped while publishing.
-    """
-    where, keys = os.fspath(folder), public_keys(key)
-    async with open_store(where) as store:
-        if is_url(where):
-            await PrefixSink(store, where, on_wait).recover()
-            manifest = await verify_files(store.read, where, keys)
-        else:
-            await FolderSink(where).recover()
-            manifest = await verify_folder(local_folder(where), keys)
-        if keys:
-            await refuse_strays(store, manifest, where)
-    return manifest
-
-
-async def verify_lake(lake: Location, *, key: Pem | Sequence[Pem] | None = None) -> "VerifiedLake":
-    """As `verify`, for every sync of every source. Raises NotFound if there is none."""
-    where, keys = os.fspath(lake), public_keys(key)
-    verify_sources = resolve_name("offtake.destinations.lake_verification:verify_sources")
-    async with open_store(where) as store:
-        verified: VerifiedLake = await verify_sources(store, where, keys)
-    if not verified.sources:
-        raise NotFound(f"There is no lake in {where}.", fix="Give the --out of its syncs.")
-    return verified
 
 
 def check_out(out: str) -> None:

@@ -15,8 +15,9 @@ from contextlib import aclosing, asynccontextmanager, suppress
 from typing import Literal, Self
 
 from offtake.destinations import listing
-from offtake.destinations.claim import CLAIM, CLEAN_UP_SECONDS, OnWait, PrefixClaim
+from offtake.destinations.claim import CLAIM, CLEAN_UP_SECONDS, PrefixClaim
 from offtake.destinations.listing import SHELF, STAGING
+from offtake.destinations.location import OnWait
 from offtake.destinations.proof import Sign
 from offtake.destinations.verification import fault_of
 from offtake.engine.deadline import clean_up

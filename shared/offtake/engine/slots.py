@@ -42,10 +42,11 @@ class Slots:
                     borrowed += 1
             return borrowed - before
 
-        yield borrow
-        # After a failure they stay taken, since no other read will start.
-        for _ in range(borrowed):
-            self._free.release()
+        try:
+            yield borrow
+        finally:
+            for _ in range(borrowed):
+                self._free.release()
 
 
 class Turns(Protocol):

@@ -9,9 +9,8 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, Self
 
 from offtake.connectors.registry import parse_connection
-from offtake.destinations.claim import OnWait
 from offtake.destinations.direct import DirectSink
-from offtake.destinations.location import open_destination
+from offtake.destinations.location import OnWait, open_destination
 from offtake.destinations.proof import Pem, Sign, users_signer
 from offtake.engine.deadline import Deadline
 from offtake.engine.watch import Watch, unwatched

@@ -2,10 +2,10 @@
 
 import hashlib
 import hmac
+from typing import Any
 
 from offtake.destinations.checkpoint import ShelfSink
-from offtake.destinations.claim import OnWait
-from offtake.destinations.location import Destination
+from offtake.destinations.location import Destination, OnWait
 from offtake.library import Engine
 from offtake.model.errors import InvalidInput
 from offtake.model.ids import DEFAULT_TENANT
@@ -30,10 +30,10 @@ async def plan_resumably(
                     "Resuming a job that has masks needs the mask key.", fix=error.fix
                 ) from None
             return await engine.split(DEFAULT_TENANT, whole, job.parts, limits), None
-    sink = ShelfSink(place, hmac.digest(secret, await _fingerprint(engine, job, whole), "sha256"))
+    key = hmac.digest(secret, await _fingerprint(engine, job, whole), "sha256")
+    sink = ShelfSink(place, key, await _files_digest(engine, whole), say)
     await place.reserve(())
     if resume and (plan := await sink.resume(whole.steps)):
-        say(f"Resuming with {len(sink.receipts):,} of {len(plan.steps):,} parts finished.")
         return plan, sink
     plan = await engine.split(DEFAULT_TENANT, whole, job.parts, limits)
     await place.reserve(step.path for step in plan.steps)
@@ -51,3 +51,14 @@ async def _fingerprint(engine: Engine, job: JobRequest, whole: Plan) -> bytes:
         # Without its secrets, so that a password may change. The user decides which rows show.
         facts += [connection.model_dump(), step.model_dump(exclude={"estimated_rows", "warnings"})]
     return hashlib.sha256(repr(facts).encode()).digest()
+
+
+async def _files_digest(engine: Engine, whole: Plan) -> str:
+    """Of the name, ETag and size of every file that the job reads."""
+    digest = hashlib.sha256()
+    for step in whole.steps:
+        connection = await engine.connections.get(DEFAULT_TENANT, step.config_name)
+        if connection.sync_traits(step.relation).file_options is not None:
+            connector: Any = engine.connectors.open(DEFAULT_TENANT, connection)
+            digest.update(repr(await connector.objects(step.relation)).encode())
+    return digest.hexdigest()

@@ -54,5 +54,5 @@ def part_label(table: str, part: int | None) -> str:
 def changed_between_parts(label: str) -> ReadFailed:
     return ReadFailed(
         f"{label} was altered or replaced after it was split, so its parts would not agree.",
-        fix="Run the job again from its start.",
+        fix="Run the job again from its start, and so without --resume.",
     )
