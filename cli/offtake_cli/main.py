@@ -109,8 +109,11 @@ def _offtake(
 
 
 def main() -> None:
-    # Imports make many objects and no garbage, so frequent collections only slow start-up.
-    gc.set_threshold(50_000)
+    # Imports make many objects and no garbage, so the first collection waits until they are done.
+    gc.set_threshold(250_000)
+    gc.callbacks.append(lambda phase, counts: gc.set_threshold(50_000))
+    # Or pydantic looks through every installed package for plug-ins.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     share_heaps()
     # Or httpx loads its own command, with Rich and Pygments: 4 MB and a tenth of start-up.
     sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]

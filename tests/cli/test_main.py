@@ -19,9 +19,11 @@ def test_version_and_a_misspelt_command():
 def test_a_run_imports_only_what_it_uses(shop):
     command = [sys.executable, "-X", "importtime", "-m", "offtake_cli", "run", "job.yaml"]
     report = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-    imported = {line.split()[-1].partition(".")[0] for line in report.splitlines()}
+    imported = {line.split()[-1] for line in report.splitlines()}
     assert "pydantic" in imported
     assert not imported & {"rich", "sqlalchemy", "fastapi", "httpx", "asyncpg", "duckdb"}
+    assert not imported & {"zstandard", "isal", "cryptography", "offtake.destinations.claim"}
+    assert not imported & {"offtake.destinations.verification", "offtake.local.portal"}
 
 
 def test_a_bug_shows_no_secret(shop, monkeypatch):

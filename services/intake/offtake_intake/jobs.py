@@ -12,7 +12,6 @@ from offtake.catalog.records import JobRecord, Task
 from offtake.destinations.service import StoredResult
 from offtake.engine.deadline import Deadline
 from offtake.engine.read import Block
-from offtake.model.callback import CallbackView
 from offtake.model.drift import Drift
 from offtake.model.errors import Conflict, Corrupt, NotFound, UnknownKey
 from offtake.model.event import Ending, ResultDownloaded
@@ -29,7 +28,7 @@ from offtake.pipeline.kinds import kind_of
 from offtake.pipeline.messages import JobPointer
 from offtake.pipeline.platform import Platform
 from offtake.pipeline.retry import kept_request, retry
-from offtake.web.documents import JobDetail
+from offtake.web.documents import CallbackView, JobDetail
 
 _PREVIEW_ROW_BYTES = 16 * MIB
 

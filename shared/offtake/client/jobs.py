@@ -14,14 +14,13 @@ from offtake.client.wire import ApiWire, segment
 from offtake.destinations.copy import copy_result
 from offtake.destinations.folder import FolderSink
 from offtake.engine.ports import Sink
-from offtake.model.callback import CallbackSecret
 from offtake.model.errors import Conflict, Corrupt, InvalidJob, NotFound, Unavailable
 from offtake.model.job import JobRequest
 from offtake.model.manifest import Blob, Manifest, checksums
 from offtake.model.paths import MANIFEST, SIGNATURE
 from offtake.model.report import Report
 from offtake.model.status import JobView, Status
-from offtake.web.documents import JobDetail, JobPage
+from offtake.web.documents import CallbackSecret, JobDetail, JobPage
 
 Request = JobRequest | Mapping[str, Any]
 

@@ -1,11 +1,12 @@
 """NDJSON, plain or compressed."""
 
+from pkgutil import resolve_name
+
 from anyio import to_thread
 
 from offtake.engine.batch import Batch, Read
 from offtake.engine.read import Block, Emit
 from offtake.engine.workers import in_order
-from offtake.formats.compression import compressor
 from offtake.model.limits import KIB
 from offtake.model.manifest import Reading
 from offtake.model.plan import Step
@@ -18,7 +19,7 @@ _SMALL_BYTES = 64 * KIB
 async def write(step: Step, read: Read, emit: Emit) -> Reading:
     if step.encoding.compression == "none":
         return await _lines(read, emit)
-    stream = compressor(step.encoding.compression)
+    stream = resolve_name("offtake.formats.compression:compressor")(step.encoding.compression)
 
     def compress(block: Block) -> Block:
         return Block(stream.compress(block.data), block.rows)

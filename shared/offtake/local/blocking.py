@@ -15,7 +15,6 @@ from offtake.destinations.proof import Pem, Sign
 from offtake.engine.runner import OnProgress
 from offtake.engine.watch import watching
 from offtake.library import Engine
-from offtake.local.background import Pulled, wait_for
 from offtake.local.inputs import connection_of, describes_connections, is_source
 from offtake.local.job import (
     DEFAULT_OUT,
@@ -27,6 +26,7 @@ from offtake.local.job import (
     local_limits,
     run_local,
 )
+from offtake.local.portal import BlockingStream, wait_for
 from offtake.model.connection import Connection
 from offtake.model.consistency import Consistency
 from offtake.model.encoding import Compression, Format
@@ -70,7 +70,7 @@ def read(
         job = (await _job_of(source, wanted, local_limits())).changed(ordered=ordered)
         return job.engine, job.engine.arrow(DEFAULT_TENANT, job.request)
 
-    batches = Pulled(start)
+    batches = BlockingStream(start)
     first = next(batches)  # so that this call raises a refusal, and not whoever reads the stream
     reader = resolve_name("pyarrow:RecordBatchReader")
     return reader.from_batches(first.schema, chain([first], batches))

@@ -2,12 +2,11 @@
 
 import re
 from contextlib import suppress
-from typing import Annotated, Literal
+from typing import Annotated
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, AwareDatetime, Field, SecretStr
+from pydantic import AfterValidator, SecretStr
 
-from offtake.model.base import Model
 from offtake.model.connection import Secret
 
 _MAX_URL_LENGTH = 2000
@@ -27,14 +26,3 @@ def _checked(secret: SecretStr) -> SecretStr:
 
 # A receiver often keeps its token in its URL.
 CallbackUrl = Annotated[Secret, AfterValidator(_checked)]
-
-
-class CallbackView(Model):
-    state: Literal["pending", "delivered", "failed"]
-    attempts: int
-    next_attempt_at: AwareDatetime | None = None
-    error: str | None = Field(None, description="Why the last attempt failed.")
-
-
-class CallbackSecret(Model):
-    secret: str = Field(description="For any Standard Webhooks library.", repr=False)

@@ -1,11 +1,10 @@
 """The API's replies, as the service writes them and the client reads them."""
 
-from typing import Any
+from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import AwareDatetime, Field
 
 from offtake.model.base import Model
-from offtake.model.callback import CallbackView
 from offtake.model.failure import Failure
 from offtake.model.job import RequestId
 from offtake.model.manifest import Manifest
@@ -31,6 +30,17 @@ class ProblemDocument(Model):
     problems: tuple[Mistake, ...] | None = Field(None, description="With `invalid_input`.")
     valid: bool | None = Field(None, description="With `invalid_job`, where it is false.")
     failures: tuple[Failure, ...] | None = Field(None, description="With `invalid_job`.")
+
+
+class CallbackView(Model):
+    state: Literal["pending", "delivered", "failed"]
+    attempts: int
+    next_attempt_at: AwareDatetime | None = None
+    error: str | None = Field(None, description="Why the last attempt failed.")
+
+
+class CallbackSecret(Model):
+    secret: str = Field(description="For any Standard Webhooks library.", repr=False)
 
 
 class JobDetail(JobView):

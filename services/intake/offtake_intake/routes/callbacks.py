@@ -2,10 +2,10 @@
 
 from fastapi import APIRouter, Response
 
-from offtake.model.callback import CallbackSecret
 from offtake.pipeline.callbacks import replace_signing_secret, signing_secret
 from offtake.pipeline.platform import Platform
 from offtake.web.api import Tenant
+from offtake.web.documents import CallbackSecret
 from offtake.web.replies import reply
 
 

@@ -24,7 +24,7 @@ def wait_for(work: Callable[[], Awaitable[T]]) -> T:
         return portal.call(work)
 
 
-class Pulled(Generic[T]):
+class BlockingStream(Generic[T]):
     """One stream of an engine, as an iterator. Dropping it cancels the read."""
 
     def __init__(
