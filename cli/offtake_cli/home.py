@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from offtake.model.errors import WriteFailed
+from offtake.store.disk import replace_secret
 
 DEFAULT_HOME = Path(".offtake")
 TOKEN = "token"
@@ -42,15 +43,8 @@ class Home:
             raise self._unusable(error) from None
 
     def replace_secret(self, name: str, text: str) -> None:
-        """A reader sees the old secret or the new one, even after a crash."""
         try:
-            with tempfile.NamedTemporaryFile("w", dir=self.root, delete=False) as draft:
-                print(text, file=draft, flush=True)
-                os.fsync(draft.fileno())
-            Path(draft.name).replace(self.root / name)
-            folder = os.open(self.root, os.O_RDONLY)
-            os.fsync(folder)
-            os.close(folder)
+            replace_secret(self.root / name, f"{text}\n".encode())
         except OSError as error:
             raise self._unusable(error) from None
 

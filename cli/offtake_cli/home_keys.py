@@ -1,5 +1,7 @@
 """The keys that a lone process keeps in its home."""
 
+import fcntl
+
 import anyio
 
 from offtake.keys import Keyring, Purpose, generate_key
@@ -36,8 +38,6 @@ class HomeKeys(Keyring):
 
     def add(self) -> None:
         """Make a new key, which writes from now on."""
-        import fcntl
-
         # Two at once would each make the same version, and one key would be lost.
         with self._home.path(f"{KEYS}.lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)

@@ -123,9 +123,9 @@ AcceptDrift = Annotated[
 
 def local_path(argument: str) -> Path:
     """The library is imported late, so that --help does not wait for it."""
-    from offtake.local import inputs
+    from offtake.store import disk
 
-    return inputs.local_path(argument)
+    return disk.local_path(argument)
 
 
 def examples(*commands: str) -> str:

@@ -27,7 +27,8 @@ from offtake.model.ids import DEFAULT_TENANT
 from offtake.model.limits import Limits
 from offtake.pipeline.platform import Platform
 from offtake.sources.secrets import SecretFinder
-from offtake.store.opening import is_url, local_folder, open_store
+from offtake.store.disk import local_path
+from offtake.store.opening import is_url, open_store
 from offtake.store.port import Store
 from offtake.store.prefixed import PrefixedStore
 from offtake.web.auth import Authenticate
@@ -148,7 +149,7 @@ class Wiring:
 
     def _folders(self) -> list[Path]:
         places = filter(None, (self.settings.store, self.settings.land))
-        folders = [local_folder(place) for place in places if not is_url(place)]
+        folders = [local_path(place) for place in places if not is_url(place)]
         return [self.home.root, *folders] if self.embedded else folders
 
     def access(self, tenant: str) -> Access:

@@ -81,8 +81,8 @@ def test_a_full_disk(here, db, earlier):
         _, message = process.communicate()
     assert process.returncode == 1
     assert message.splitlines() == [
-        "Error: The result could not be written to out: File too large.",
-        "  Free some space, or write it elsewhere.",
+        "Error: Could not write in out: File too large.",
+        "  Free some space, or write elsewhere.",
     ]
     assert contents(here) == earlier
 

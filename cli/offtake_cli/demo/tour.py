@@ -14,7 +14,7 @@ from offtake.model.limits import Limits
 from offtake.model.manifest import Manifest
 from offtake.pipeline.events import parse_event
 from offtake.pipeline.runtime import running
-from offtake.store.opening import local_folder
+from offtake.store.disk import local_path
 from offtake_cli.demo import shop
 from offtake_cli.settings import Settings
 from offtake_cli.wiring import Wiring
@@ -25,7 +25,7 @@ PUBLIC_KEY = "demo.pub.pem"
 
 
 async def tour(scratch: Path, out: Path, on_event: Callable[[Event], None]) -> Manifest:
-    out = local_folder(str(out))
+    out = local_path(str(out))
     database = scratch / "shop.db"
     shop.make_database(database)
     # Built without the environment, so that the demo never touches a real deployment.

@@ -12,11 +12,12 @@ import anyio
 
 from offtake.client.wire import ApiWire
 from offtake.destinations.copy import commit_copy
-from offtake.destinations.folder import FolderSink, failing
+from offtake.destinations.folder import FolderSink
 from offtake.destinations.listing import in_the_way
 from offtake.engine.ports import BLOCK_BYTES
 from offtake.model.errors import Corrupt, Unavailable
 from offtake.model.manifest import Blob, Manifest
+from offtake.store.disk import writing_in
 from offtake.store.objects import Altered, checked
 
 PARTIAL = ".offtake-download"
@@ -75,7 +76,7 @@ async def download_to_folder(
         await sink.reserve(entry.path for entry in manifest.objects)  # and so takes the lock
         if folder.is_symlink():
             raise in_the_way(PARTIAL, str(sink.path))
-        with failing(sink.path):
+        with writing_in(sink.path):
             folder.mkdir(exist_ok=True)
             held = True
             for entry in manifest.objects:

@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ import anyio
 from anyio.to_thread import run_sync
 
 from offtake.model.errors import WriteFailed
+from offtake.store.disk import replace_secret
 
 # The longest that a holder may keep an entry. After that it may be taken for dead.
 HOLD_SECONDS = 60
@@ -53,7 +53,7 @@ class FolderVault:
                     await anyio.sleep(_POLL_SECONDS)
                 value = path.read_bytes() if path.exists() else b""
                 # Learn of a full or read-only disk before the old secret is spent.
-                await run_sync(_replace, path, value)
+                await run_sync(replace_secret, path, value)
             yield VaultEntry(value, partial(_save, path))
 
 
@@ -73,20 +73,7 @@ def _acquired(lock: IO[bytes]) -> bool:
 
 async def _save(path: Path, value: bytes) -> None:
     with _usable():
-        await run_sync(_replace, path, value)
-
-
-def _replace(path: Path, value: bytes) -> None:
-    with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as draft:
-        draft.write(value)
-        draft.flush()
-        os.fsync(draft.fileno())
-    Path(draft.name).replace(path)
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
+        await run_sync(replace_secret, path, value)
 
 
 @contextmanager

@@ -1,11 +1,9 @@
 """A result as files in a folder."""
 
-import errno
 import os
 import threading
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
-from contextlib import asynccontextmanager, closing, contextmanager, suppress
-from functools import partial
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import asynccontextmanager, closing, suppress
 from pathlib import Path
 from typing import Self, TypeVarTuple
 
@@ -13,15 +11,16 @@ import anyio
 
 from offtake.destinations import listing
 from offtake.destinations.proof import Pem, Sign, signer
-from offtake.destinations.staging import Staging, write_durably
+from offtake.destinations.staging import Staging
 from offtake.engine.ports import Writer
-from offtake.model.errors import InvalidInput, OfftakeError, WriteFailed
+from offtake.model.errors import InvalidInput, OfftakeError
 from offtake.model.manifest import Manifest
 from offtake.model.paths import MANIFEST
+from offtake.store.disk import local_path, write_durably, writing_in
 from offtake.store.growing import GrowingFile
 from offtake.store.local import LocalStore
 from offtake.store.manifests import MAX_MANIFEST_BYTES
-from offtake.store.opening import is_url, local_folder
+from offtake.store.opening import is_url
 
 Arguments = TypeVarTuple("Arguments")
 
@@ -42,7 +41,7 @@ class FolderSink:
             raise InvalidInput(
                 "FolderSink takes a folder, not a URL.", fix="Use offtake.open_destination for S3."
             )
-        self.path = local_folder(os.fspath(path))
+        self.path = local_path(os.fspath(path))
         self.sign = signer(sign)
         self._staging = Staging(self.path)
         # Held in the worker thread, which outlives a task that asyncio cancels.
@@ -76,9 +75,8 @@ class FolderSink:
     @asynccontextmanager
     async def open(self, path: str) -> AsyncIterator[Writer]:
         await self.reserve([path])
-        fails = partial(failing, self.path)
-        with fails():
-            file = GrowingFile(self._staging.file(os.urandom(8).hex()), fails)
+        with writing_in(self.path):
+            file = GrowingFile(self._staging.file(os.urandom(8).hex()), self.path)
         with closing(file):
             yield file
             await file.finish()
@@ -107,7 +105,7 @@ class FolderSink:
                 work(*arguments)
 
         # Once started, the work runs to its end even if the caller is cancelled.
-        with failing(self.path):
+        with writing_in(self.path):
             await anyio.to_thread.run_sync(alone)
 
     def _recover(self) -> None:
@@ -153,17 +151,3 @@ class FolderSink:
                 self._staging.acquire()
         with suppress(OSError, OfftakeError):
             self._staging.release()
-
-
-@contextmanager
-def failing(root: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-        raise WriteFailed(
-            f"The result could not be written to {root}: {error.strerror}.",
-            fix="Free some space, or write it elsewhere."
-            if full
-            else "Check the folder's permissions, or write it elsewhere.",
-        ) from None

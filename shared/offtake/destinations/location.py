@@ -11,7 +11,8 @@ from offtake.destinations.folder import FolderSink
 from offtake.destinations.proof import Pem, Sign, signer
 from offtake.engine.ports import Sink
 from offtake.model.errors import InvalidInput
-from offtake.store.opening import is_url, local_folder, open_store
+from offtake.store.disk import local_path
+from offtake.store.opening import is_url, open_store
 from offtake.store.port import Store
 
 Location = str | os.PathLike[str]
@@ -56,7 +57,7 @@ async def open_destination(
         ):
             yield prefix
     else:
-        async with FolderSink(local_folder(out), sign=sign) as folder:
+        async with FolderSink(local_path(out), sign=sign) as folder:
             yield folder
 
 
@@ -73,7 +74,7 @@ def check_out(out: str) -> None:
         raise InvalidInput("--out is not a whole S3 address.", fix="Write s3://bucket/prefix.")
     # A bucket's own name may end like a file's.
     name = "".join(out.split("/", 3)[3:]) if is_url(out) else out
-    if name.lower().endswith(_FILE_ENDINGS) and (is_url(out) or not local_folder(out).is_dir()):
+    if name.lower().endswith(_FILE_ENDINGS) and (is_url(out) or not local_path(out).is_dir()):
         raise InvalidInput(
             f"--out takes a folder, but this name ends in {Path(name).suffix}, like a file's.",
             fix="Give a folder: each table gets its own file there. For a folder of that very"

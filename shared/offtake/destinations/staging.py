@@ -4,6 +4,7 @@ The moves are written down before the first is made. So if they fail, or the pro
 them, this run, the next or `verify` can undo them and bring the earlier result back.
 """
 
+import fcntl
 import os
 import shutil
 from collections.abc import Iterable, Sequence
@@ -15,6 +16,7 @@ from offtake.destinations.listing import SHELF, STAGING, PlaceInUse, in_the_way,
 from offtake.model.base import Model
 from offtake.model.errors import Conflict
 from offtake.model.paths import MANIFEST
+from offtake.store.disk import sync_folder, write_durably
 
 
 class _Journal(Model):
@@ -96,25 +98,23 @@ class Staging:
         for position, file in enumerate(staged.values()):
             file.rename(self.file(f"new-{position}"))
         write_durably(self.file("journal"), journal.model_dump_json().encode())
-        _sync(self._work)
+        sync_folder(self._work)
         self.file("journal").rename(self._journal)
-        _sync(self._folder)
+        sync_folder(self._folder)
 
         for position, path in reversed(list(enumerate(old))):
             (self._root / path).rename(self.file(f"old-{position}"))
             if position == len(old) - 1:
-                _sync(self._root)  # the manifest is gone before anything that it lists
+                sync_folder(self._root)  # the manifest is gone before anything that it lists
         for position, path in enumerate(staged):
             if position == len(staged) - 1:
                 for folder in self._folders_of([*old, *staged]):
-                    _sync(folder)
+                    sync_folder(folder)
             self._move_in(f"new-{position}", path)
         for folder in {self._root, *(made.parent for made in self._made)}:
-            _sync(folder)
+            sync_folder(folder)
 
     def _try_lock(self) -> None:
-        import fcntl
-
         if self._folder.is_symlink():
             raise in_the_way(STAGING, str(self._root))
         self._folder.mkdir(exist_ok=True)
@@ -167,7 +167,7 @@ class Staging:
                 self.check_free([path], old=())
                 self._move_in(f"old-{position}", path)
         for folder in self._folders_of(journal.old):
-            _sync(folder)
+            sync_folder(folder)
 
     def _move_in(self, name: str, path: str) -> None:
         target = self._root / path
@@ -181,21 +181,6 @@ class Staging:
     def _folders_of(self, paths: Iterable[str]) -> set[Path]:
         folders = {self._root / parent for path in paths for parent in Path(path).parents}
         return {folder for folder in folders if folder.is_dir()}
-
-
-def write_durably(file: Path, data: bytes) -> None:
-    with file.open("xb") as out:
-        out.write(data)
-        out.flush()
-        os.fsync(out.fileno())
-
-
-def _sync(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def _make_folders(folder: Path) -> list[Path]:

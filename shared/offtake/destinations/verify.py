@@ -12,7 +12,8 @@ from offtake.destinations.proof import Pem, public_keys
 from offtake.destinations.verification import refuse_strays, verify_files, verify_folder
 from offtake.model.errors import NotFound
 from offtake.model.manifest import Manifest
-from offtake.store.opening import is_url, local_folder, open_store
+from offtake.store.disk import local_path
+from offtake.store.opening import is_url, open_store
 
 # Checking a result loads nothing of lakes.
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ async def verify(
             manifest = await verify_files(store.read, where, keys)
         else:
             await FolderSink(where).recover()
-            manifest = await verify_folder(local_folder(where), keys)
+            manifest = await verify_folder(local_path(where), keys)
         if keys:
             await refuse_strays(store, manifest, where)
     return manifest

@@ -13,6 +13,7 @@ from offtake.connectors.registry import connection_from_url, parse_connection
 from offtake.connectors.strings import vendor_of
 from offtake.model.connection import Connection, config_name_from
 from offtake.model.errors import InvalidInput
+from offtake.store.disk import local_path
 
 _SQLITE_MAGIC = b"SQLite format 3\x00"
 _DATA_FILES = (
@@ -28,11 +29,6 @@ _DATA_FILES = (
     ".bz2",
     ".xz",
 )
-
-
-def local_path(argument: str) -> Path:
-    """A shell leaves the `~` of `--out=~/x`. Unlike pathlib, this lets `~name` be a plain name."""
-    return Path(os.path.expanduser(argument))  # noqa: PTH111
 
 
 def is_source(text: str) -> bool:

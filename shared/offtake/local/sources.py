@@ -11,12 +11,12 @@ from offtake.destinations.location import check_out
 from offtake.destinations.proof import Pem, Sign, users_signer
 from offtake.engine.watch import Watch
 from offtake.library import Engine
-from offtake.local.inputs import local_path
 from offtake.local.job import engine_with, local_limits
 from offtake.model.errors import InvalidInput
 from offtake.model.lake import SyncManifest
 from offtake.sources.loading import Declared, Loaded, load_sources
 from offtake.sources.secrets import SecretFinder
+from offtake.store.disk import local_path
 from offtake.store.opening import open_store
 from offtake.sync.local import Synced, sync_each
 

@@ -1,14 +1,14 @@
 """A new file that goes to the disk as it grows, so that little is left for the closing fsync."""
 
 import os
-from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from anyio.to_thread import run_sync
 
 from offtake.engine.background import Background
 from offtake.model.limits import KIB, MIB
+from offtake.store.disk import writing_in
 
 _WRITE_BACK_BYTES = 8 * MIB
 # Writing back fills the disk's own cache, which only a sync empties.
@@ -19,14 +19,14 @@ _SMALL_BYTES = 64 * KIB
 class GrowingFile:
     """A Writer whose thread writes one block while the caller makes the next.
 
-    `failing` turns the OSError of a write into the caller's own error.
+    `root` is the folder that its errors name.
     """
 
-    def __init__(self, path: Path, failing: Callable[[], AbstractContextManager[None]]) -> None:
+    def __init__(self, path: Path, root: Path) -> None:
         self.path = path
         self.size = 0
         self._written_back = self._synced = 0
-        self._failing = failing
+        self._root = root
         # A small first block is kept back: if it is the only one, the file needs no thread.
         self._first: bytes | None = None
         self._background = Background()
@@ -36,14 +36,14 @@ class GrowingFile:
         if self._first is None and len(data) < _SMALL_BYTES:
             self._first = bytes(data)
             return
-        with self._failing():
+        with writing_in(self._root):
             for block in filter(None, (self._first, data)):
                 await self._background.add(self._write, block)
         self._first = b""
 
     async def finish(self) -> None:
         """Returns once every byte is on the disk, and the file is closed."""
-        with self._failing():
+        with writing_in(self._root):
             await self._background.finish()
             await run_sync(self._finish)
             self._stream.close()

@@ -6,7 +6,6 @@ import os
 import secrets
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
-from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -15,6 +14,7 @@ from anyio.to_thread import run_sync
 
 from offtake.engine.ports import Writer
 from offtake.model.errors import ReadFailed, WriteFailed
+from offtake.store.disk import sync_folder, writing_in
 from offtake.store.growing import GrowingFile
 from offtake.store.keys import UPLOADS, checked, folder, missing, taken, upload_removed
 
@@ -37,13 +37,12 @@ class LocalStore:
     async def create(self, key: str, *, exclusive: bool = False) -> AsyncIterator[Writer]:
         target = self._path(key)
         staged = self._uploads / f"{_tag(key)}.{secrets.token_hex(8)}"
-        failing = partial(_writing, self._root)
-        with failing():
-            file = _in_folder(self._uploads, lambda: GrowingFile(staged, failing))
+        with writing_in(self._root):
+            file = _in_folder(self._uploads, lambda: GrowingFile(staged, self._root))
         try:
             yield file
             await file.finish()
-            with _writing(self._root):
+            with writing_in(self._root):
                 await run_sync(self._finish, key, file, target, exclusive)
         finally:
             file.close()
@@ -72,25 +71,25 @@ class LocalStore:
             return await run_sync(sorted, self._walk(folder(prefix)))
 
     async def move(self, source: str, target: str) -> None:
-        with _writing(self._root):
+        with writing_in(self._root):
             await run_sync(self._move, source, target)
 
     async def remove(self, key: str) -> None:
-        with _writing(self._root):
+        with writing_in(self._root):
             await run_sync(self._remove, key)
 
     async def abandon(self, key: str) -> None:
-        with _writing(self._root):
+        with writing_in(self._root):
             await run_sync(self._abandon, checked(key))
 
     async def check(self) -> None:
-        with _writing(self._root):
+        with writing_in(self._root):
             self._root.mkdir(parents=True, exist_ok=True)
 
     async def check_exclusive(self) -> None:
         """It rests on hard links, which some file systems lack."""
         if not self._has_links:
-            with _writing(self._root):
+            with writing_in(self._root):
                 await run_sync(self._try_link)
             self._has_links = True
 
@@ -170,7 +169,7 @@ class LocalStore:
         # Any of the folders on the way may be new.
         for parent in target.relative_to(self._root).parents:
             with suppress(FileNotFoundError):  # the object was moved on or removed already
-                _sync_folder(self._root / parent)
+                sync_folder(self._root / parent)
 
     def _prune(self, start: Path) -> None:
         with suppress(OSError):  # the first folder that is not empty
@@ -199,28 +198,6 @@ def _in_folder(path: Path, action: Callable[[], T]) -> T:
 
 def _tag(key: str) -> str:
     return hashlib.sha256(os.fsencode(key)).hexdigest()[:32]
-
-
-def _sync_folder(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
-@contextmanager
-def _writing(root: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-        raise WriteFailed(
-            f"Could not write in {root}: {error.strerror}.",
-            fix="Free some space, or use a larger disk."
-            if full
-            else "Check that it is a folder that this user may write in.",
-        ) from error
 
 
 @contextmanager

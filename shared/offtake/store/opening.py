@@ -1,13 +1,12 @@
 """From a location, as a user writes it, to a store."""
 
-import os
 import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from pathlib import Path
 
 from offtake.extras import needs_extra
 from offtake.model.errors import InvalidInput
+from offtake.store.disk import local_path
 from offtake.store.local import LocalStore
 from offtake.store.port import Store
 
@@ -18,17 +17,12 @@ def is_url(location: str) -> bool:
     return bool(_URL.fullmatch(location))
 
 
-def local_folder(location: str) -> Path:
-    """A shell leaves the `~` of `--out=~/x`. Unlike pathlib, this lets `~name` be a plain name."""
-    return Path(os.path.expanduser(location))  # noqa: PTH111
-
-
 @asynccontextmanager
 async def open_store(location: str) -> AsyncIterator[Store]:
     """Open a folder, or `s3://bucket/prefix` with the usual AWS_* variables."""
     url = _URL.fullmatch(location)
     if url is None:
-        yield LocalStore(local_folder(location))
+        yield LocalStore(local_path(location))
     elif url[1].lower() == "s3":
         with needs_extra("s3"):
             from offtake.store.s3 import open_s3_store
