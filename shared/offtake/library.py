@@ -171,16 +171,17 @@ class Engine(Core):
         """
         await self.check_tenant(tenant)
         sync_source = resolve_name("offtake.sync.local:sync_source")
-        options = {
-            "full": full,
-            "accept_drift": accept_drift,
-            "compare": compare,
-            "tables": tables,
-            "sign": sign,
-            "watch": watching(on_progress),
-        }
+        options = {"full": full, "accept_drift": accept_drift, "compare": compare, "tables": tables}
         manifest: SyncManifest = await sync_source(
-            self, tenant, source, os.fspath(out), secrets or {}, keys, **options
+            self,
+            tenant,
+            source,
+            os.fspath(out),
+            secrets or {},
+            keys,
+            options,
+            sign,
+            watching(on_progress),
         )
         return manifest
 

@@ -1,6 +1,6 @@
 """`offtake sync`: declared sources into bronze, in this process."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -23,9 +23,7 @@ app = typer.Typer()
     )
 )
 def sync(
-    path: Annotated[
-        str, typer.Argument(metavar="PATH", help="A source file, or a folder of them.")
-    ],
+    path: options.SourcePath,
     out: Annotated[str, typer.Option(metavar="DIR", help="A folder or s3://bucket/prefix.")],
     tables: options.Tables = None,
     name: source_state.Name = None,
@@ -53,9 +51,8 @@ def sync(
                 "--follow takes none of --full, --table and --compare.", fix="Run that first."
             )
         raise [*run_async(_follow, path, out, name, accept_drift, sign, as_json).values()][-1]
-    manifests, errors = run_async(
-        _sync, path, out, name, tables or [], full, accept_drift, compare, sign, as_json
-    )
+    flags = {"full": full, "accept_drift": accept_drift, "compare": compare, "tables": tables or ()}
+    manifests, errors = run_async(_sync, path, out, name, flags, sign, as_json)
     differed = any(manifest.differed for manifest in manifests)
     if len(manifests) + len(errors) == 1:
         for error in errors.values():
@@ -86,39 +83,21 @@ async def _sync(
     path: str,
     out: str,
     source: str | None,
-    tables: list[str],
-    full: bool,
-    accept_drift: bool,
-    compare: bool,
+    flags: Mapping[str, object],
     sign: str | None,
-    quiet: bool,
+    as_json: bool,
 ) -> "tuple[list[SyncManifest], dict[str, OfftakeError]]":
-    from offtake.local.sources import engine_for, open_lake
-    from offtake.sync.local import Synced, sync_each
+    from offtake.local.sources import sync_each
     from offtake_cli.progress import live_progress
     from offtake_cli.syncing import chosen_in
 
-    sources = chosen_in(path, source, only_one=bool(tables), secrets=True)
-    manifests, errors = [], {}
-    async with open_lake(out, sign) as lake:
-        async for name, outcome in sync_each(
-            sources,
-            engine_for,
-            lake,
-            full=full,
-            accept_drift=accept_drift,
-            compare=compare,
-            tables=tables,
-            watch=live_progress,
-        ):
-            if not isinstance(outcome, Synced):
-                errors[name] = outcome
-                continue
-            manifests.append(outcome.manifest)
-            if not quiet:
-                _show(outcome.manifest, out, outcome.outputs, outcome.seconds)
-            output.note(*_notes(outcome))
-    return manifests, errors
+    def report(synced: "Synced") -> None:
+        if not as_json:
+            _show(synced, out)
+        output.note(*_notes(synced))
+
+    sources = chosen_in(path, source, only_one=bool(flags["tables"]), secrets=True)
+    return await sync_each(sources, out, flags, sign, live_progress, report)
 
 
 async def _follow(
@@ -140,7 +119,7 @@ async def _follow(
         if as_json:
             output.write(json.dumps(outcome.manifest.document()) + b"\n")
         else:
-            _show(outcome.manifest, out, outcome.outputs, outcome.seconds)
+            _show(outcome, out)
         notes = _notes(outcome)
         output.note(*(note for note in notes if note not in said.get(name, ())))
         said[name] = notes
@@ -176,9 +155,10 @@ def _mirrors(manifest: "SyncManifest", out: str) -> Iterator[tuple[str, str, str
             yield f"{out.rstrip('/')}/{folder}", output.count(mirror.row_count, "row"), done
 
 
-def _show(manifest: "SyncManifest", out: str, tables: int, seconds: float) -> None:
+def _show(synced: "Synced", out: str) -> None:
     from offtake_cli.destination import list_objects
 
+    manifest = synced.manifest
     if mirrors := [*_mirrors(manifest, out)]:
         output.line(*output.columns(mirrors, right=(1,)))
     elif manifest.objects:
@@ -187,6 +167,7 @@ def _show(manifest: "SyncManifest", out: str, tables: int, seconds: float) -> No
     removed = sum(each.removed or 0 for each in (manifest.extents or {}).values())
     if gone := removed + sum(each.row_count for each in manifest.deletes or ()):
         rows += f" and {gone:,} gone"
-    output.line(f"{manifest.source}: {rows} in {output.count(tables, 'table')}, {seconds:.1f} s.")
+    tables = output.count(synced.outputs, "table")
+    output.line(f"{manifest.source}: {rows} in {tables}, {synced.seconds:.1f} s.")
     if manifest.log_held_bytes is not None:
         output.line(f"The source was holding {output.size(manifest.log_held_bytes)} of log for it.")

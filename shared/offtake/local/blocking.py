@@ -144,16 +144,16 @@ def run_sync(
     on_progress: OnProgress | None = None,
 ) -> "list[SyncManifest]":
     """Land the new rows of a source file, or of a folder of them. Gives a manifest for each."""
-    sync_all = resolve_name("offtake.local.sources:sync_all")
+    sync_path = resolve_name("offtake.local.sources:sync_path")
     options = {
         "full": full,
         "accept_drift": accept_drift,
         "compare": compare,
-        "tables": tables,
-        "sign": sign,
-        "watch": watching(on_progress),
+        "tables": _listed(tables),
     }
-    work = partial(sync_all, os.fspath(sources), os.fspath(out), **options)
+    work = partial(
+        sync_path, os.fspath(sources), os.fspath(out), options, sign, watching(on_progress)
+    )
     manifests: list[SyncManifest] = wait_for(work)
     return manifests
 

@@ -2,9 +2,10 @@
 
 import os
 import warnings
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
 from pkgutil import resolve_name
+from typing import Any
 
 from offtake.destinations.bronze import Lake
 from offtake.destinations.location import check_out
@@ -12,13 +13,15 @@ from offtake.destinations.proof import Pem, Sign, users_signer
 from offtake.engine.watch import Watch
 from offtake.library import Engine
 from offtake.local.job import engine_with, local_limits
-from offtake.model.errors import InvalidInput
+from offtake.model.errors import InvalidInput, OfftakeError
+from offtake.model.ids import DEFAULT_TENANT
 from offtake.model.lake import SyncManifest
 from offtake.sources.loading import Declared, Loaded, load_sources
 from offtake.sources.secrets import SecretFinder
 from offtake.store.disk import local_path
 from offtake.store.opening import open_store
-from offtake.sync.local import Synced, sync_each
+from offtake.sync.job import SyncRequest
+from offtake.sync.local import Synced, sync_one
 
 
 def loaded_from(path: str, *, secrets: bool, empty_ok: bool = False) -> Loaded:
@@ -41,40 +44,44 @@ async def open_lake(out: str, sign: Pem | Sign | None = None) -> AsyncIterator[L
         yield Lake(store, keys, users_signer(sign), SecretFinder.from_environment())
 
 
-async def sync_all(
-    path: str,
+async def sync_each(
+    sources: Iterable[Declared],
     out: str,
-    *,
-    full: bool,
-    accept_drift: bool,
-    compare: bool,
-    tables: Sequence[str],
+    options: Mapping[str, Any],
     sign: Pem | Sign | None,
     watch: Watch,
+    on_synced: Callable[[Synced], None] = lambda synced: None,
+) -> tuple[list[SyncManifest], dict[str, OfftakeError]]:
+    """The manifests, and the errors by source: one that fails does not stop the others.
+
+    `options` are the keys of a `SyncRequest`, other than its source.
+    """
+    manifests, errors = [], {}
+    async with open_lake(out, sign) as lake:
+        for declared in sources:
+            request = SyncRequest(source=declared.source, **options)
+            try:
+                engine = await engine_for(declared)
+                synced = await sync_one(engine, lake, DEFAULT_TENANT, request, watch)
+            except OfftakeError as error:
+                errors[declared.source.name] = error
+            else:
+                manifests.append(synced.manifest)
+                on_synced(synced)
+    return manifests, errors
+
+
+async def sync_path(
+    path: str, out: str, options: Mapping[str, Any], sign: Pem | Sign | None, watch: Watch
 ) -> list[SyncManifest]:
-    """One that fails does not stop the others. The first error is raised when all have run."""
+    """For `offtake.run_sync`. The first error is raised when every source has run."""
     loaded = loaded_from(path, secrets=True)
     sources = loaded.valid()
-    if tables and len(sources) > 1:
+    if options["tables"] and len(sources) > 1:
         raise InvalidInput("`tables` are of one source.", fix="Give that source's own file.")
     for finding in loaded.findings:
         warnings.warn(str(finding), stacklevel=1)
-    manifests, errors = [], {}
-    async with open_lake(out, sign) as lake:
-        async for name, outcome in sync_each(
-            sources,
-            engine_for,
-            lake,
-            full=full,
-            accept_drift=accept_drift,
-            compare=compare,
-            tables=tables,
-            watch=watch,
-        ):
-            if isinstance(outcome, Synced):
-                manifests.append(outcome.manifest)
-            else:
-                errors[name] = outcome
+    manifests, errors = await sync_each(sources, out, options, sign, watch)
     if errors:
         (name, first), *others = errors.items()
         first.add_note(f"In the source {name}.")

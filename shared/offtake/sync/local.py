@@ -1,6 +1,6 @@
 """Syncs in this process, with no service."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from copy import copy
 from dataclasses import dataclass
@@ -19,10 +19,8 @@ from offtake.engine.runner import run_job
 from offtake.engine.watch import Watch, unwatched
 from offtake.engine.write import DigestWriter
 from offtake.model.errors import NotFound, OfftakeError
-from offtake.model.ids import DEFAULT_TENANT
 from offtake.model.lake import SyncManifest
 from offtake.sources.bindings import checked, offered_source
-from offtake.sources.loading import Declared
 from offtake.sources.model import DeclaredSource
 from offtake.store.opening import open_store
 from offtake.sync.capture.consumer import LogConsumer
@@ -43,34 +41,6 @@ class Synced:
     unreleased: OfftakeError | None = None
 
 
-async def sync_each(
-    sources: Iterable[Declared],
-    connect: Callable[[Declared], Awaitable[Core]],
-    lake: Lake,
-    *,
-    full: bool = False,
-    accept_drift: bool = False,
-    compare: bool = False,
-    tables: Sequence[str] = (),
-    watch: Watch = unwatched,
-) -> AsyncIterator[tuple[str, Synced | OfftakeError]]:
-    """Each source's name and outcome, in turn. One that fails does not stop the others."""
-    for declared in sources:
-        request = SyncRequest(
-            source=declared.source,
-            full=full,
-            accept_drift=accept_drift,
-            compare=compare,
-            tables=tuple(tables),
-        )
-        outcome: Synced | OfftakeError
-        try:
-            outcome = await sync_one(await connect(declared), lake, DEFAULT_TENANT, request, watch)
-        except OfftakeError as error:
-            outcome = error
-        yield declared.source.name, outcome
-
-
 async def sync_source(
     core: Core,
     tenant: str,
@@ -78,15 +48,14 @@ async def sync_source(
     out: str,
     secrets: Mapping[str, str],
     keys: "Keyring | None",
-    *,
-    full: bool,
-    accept_drift: bool,
-    compare: bool,
-    tables: Sequence[str],
+    options: Mapping[str, Any],
     sign: Pem | Sign | None,
     watch: Watch,
 ) -> SyncManifest:
-    """For a program's own engine. Nothing comes from the environment, or from a file."""
+    """For a program's own engine. Nothing comes from the environment, or from a file.
+
+    `options` are the keys of a `SyncRequest`, other than its source.
+    """
 
     def secret(name: str) -> str:
         if name not in secrets:
@@ -99,9 +68,7 @@ async def sync_source(
         core.connections = Connections(MemoryConnections(), core.connectors, core.check_tenant)
         await core.connections.create(tenant, source.connect(secret))
     check_out(out)
-    request = SyncRequest(
-        source=source, full=full, accept_drift=accept_drift, compare=compare, tables=tuple(tables)
-    )
+    request = SyncRequest(source=source, **options)
     async with open_store(out) as store:
         lake = Lake(store, keys, signer(sign), secret, access_of(core.connectors, tenant))
         return (await sync_one(core, lake, tenant, request, watch)).manifest
