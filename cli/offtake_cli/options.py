@@ -6,6 +6,15 @@ from typing import Annotated, Literal
 import typer
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document on stdout.")]
+# For a command that prints JSON anyway, so that a script can pass --json to any.
+AlwaysJson = Annotated[bool, typer.Option("--json", hidden=True)]
+SourcePath = Annotated[
+    str, typer.Argument(metavar="PATH", help="A source file, or a folder of them.")
+]
+Out = Annotated[
+    str | None,
+    typer.Option(metavar="DIR", help="A folder or s3://bucket/prefix.  [default: ./out]"),
+]
 JobFile = Annotated[
     str | None,
     typer.Argument(metavar="JOB_FILE", help="A job and its connections, as YAML or JSON."),

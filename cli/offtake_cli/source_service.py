@@ -1,5 +1,6 @@
 """The `offtake source` commands that talk to a running service."""
 
+import difflib
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -13,7 +14,6 @@ if TYPE_CHECKING:
     from offtake.model.status import JobView
     from offtake.web.source_documents import Applied, Difference, SourceView
 
-Where = Annotated[str, typer.Argument(metavar="PATH", help="A source file, or a folder of them.")]
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The source's name.")]
 Rebind = Annotated[
     bool, typer.Option("--rebind-secrets", help="Let a secret go to a host that is new to it.")
@@ -25,13 +25,13 @@ app = typer.Typer(rich_markup_mode=None)
 
 
 @app.command(epilog=options.examples("offtake source diff sources/"))
-def diff(path: Where, rebind: Rebind = False, as_json: options.Json = False) -> None:
+def diff(path: options.SourcePath, rebind: Rebind = False, as_json: options.Json = False) -> None:
     """Show what `apply` would do, with secrets masked."""
     _apply(path, rebind, as_json, dry_run=True)
 
 
 @app.command(epilog=options.examples("offtake source apply sources/"))
-def apply(path: Where, rebind: Rebind = False, as_json: options.Json = False) -> None:
+def apply(path: options.SourcePath, rebind: Rebind = False, as_json: options.Json = False) -> None:
     """Give the service these sources and their models, all or none.
 
     In a folder, a file that was deleted retires its source. One file retires nothing.
@@ -142,8 +142,6 @@ def _show(applied: "Applied", as_json: bool, *, dry_run: bool) -> None:
 
 
 def _spelled(difference: "Difference") -> list[str]:
-    import difflib
-
     from offtake.documents import json
 
     path, sides = difference.path, (difference.before, difference.after)

@@ -61,7 +61,7 @@ def list_(as_json: options.Json = False) -> None:
 
 
 @app.command(epilog=options.examples("offtake connections show shop"))
-def show(name: Name, as_json: Annotated[bool, typer.Option("--json", hidden=True)] = False) -> None:
+def show(name: Name, as_json: options.AlwaysJson = False) -> None:
     """Print a connection as JSON, with its secrets masked."""
     output.document(call(lambda client: client.connections.get(name)))
 

@@ -1,6 +1,7 @@
 """`offtake demo`: the whole pipeline on sample data."""
 
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Annotated
 
 import typer
@@ -19,8 +20,6 @@ def demo(
     as_json: options.Json = False,
 ) -> None:
     """Run the whole pipeline on sample data, with no server."""
-    from tempfile import TemporaryDirectory
-
     from offtake_cli import destination
     from offtake_cli.demo.tour import PUBLIC_KEY, tour
     from offtake_cli.events import event_line

@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from offtake.model.manifest import Manifest
     from offtake.model.status import JobView
 
-DEFAULT_OUT = "out"
 
 app = typer.Typer(help="Submit, follow and download the jobs of a running service.")
 
@@ -121,10 +120,7 @@ def cancel(job_id: JobId, as_json: options.Json = False) -> None:
 )
 def download(
     job_id: JobId,
-    out: Annotated[
-        str | None,
-        typer.Option(metavar="DIR", help="A folder or s3://bucket/prefix.  [default: ./out]"),
-    ] = None,
+    out: options.Out = None,
     wait: options.Wait = False,
     as_json: options.Json = False,
 ) -> None:
@@ -133,6 +129,7 @@ def download(
     A direct job's document goes to stdout, unless --out asks for its tables as files.
     """
     from offtake.destinations.location import open_destination
+    from offtake.local.job import DEFAULT_OUT
     from offtake.model.errors import Failed
     from offtake_cli import destination
 

@@ -157,7 +157,7 @@ def rotate(as_json: options.Json = False) -> None:
 @app.command(epilog=options.examples("offtake keys export --tenant acme > acme-keys.json"))
 def export(
     tenant: TenantId = None,
-    as_json: Annotated[bool, typer.Option("--json", hidden=True)] = False,
+    as_json: options.AlwaysJson = False,
 ) -> None:
     """Print the keys that decrypt and verify one tenant's results, and open nothing else."""
     from offtake_cli.wiring import Wiring

@@ -42,10 +42,7 @@ def run(
     file_options: options.FileOptions = None,
     format_: options.Format = None,
     compression: options.Compression = None,
-    out: Annotated[
-        str | None,
-        typer.Option(metavar="DIR", help="A folder or s3://bucket/prefix.  [default: ./out]"),
-    ] = None,
+    out: options.Out = None,
     direct: Annotated[
         bool, typer.Option("--direct", help="Print the rows as one JSON document instead.")
     ] = False,

@@ -13,7 +13,7 @@ app = typer.Typer()
 @app.command(epilog=options.examples("offtake schema job > job.schema.json"))
 def schema(
     kind: Annotated[str, typer.Argument(metavar="|".join(SCHEMAS), help="The kind of file.")],
-    as_json: Annotated[bool, typer.Option("--json", hidden=True)] = False,
+    as_json: options.AlwaysJson = False,
 ) -> None:
     """Print the JSON Schema of a kind of file, for editors."""
     if kind not in SCHEMAS:

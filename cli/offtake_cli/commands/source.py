@@ -1,11 +1,14 @@
 """`offtake source`: checking source files, applying them, and their state."""
 
 import os
+from contextlib import aclosing
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from offtake_cli import options, output, source_service, source_state
+from offtake_cli.failure import FAILED, REFUSED
 from offtake_cli.running import run_async
 
 if TYPE_CHECKING:
@@ -13,7 +16,6 @@ if TYPE_CHECKING:
     from offtake.sources.loading import Declared
     from offtake.sync.checks import Check
 
-Where = Annotated[str, typer.Argument(metavar="PATH", help="A source file, or a folder of them.")]
 
 app = typer.Typer(rich_markup_mode=None)
 app.add_typer(source_service.app)
@@ -26,7 +28,7 @@ def source() -> None:
 
 
 @app.command(epilog=options.examples("offtake source lint sources/"))
-def lint(path: Where, as_json: options.Json = False) -> None:
+def lint(path: options.SourcePath, as_json: options.Json = False) -> None:
     """Report every mistake, with its file, line, rule and fix. Connects to nothing."""
     from offtake.local.sources import loaded_from
 
@@ -44,11 +46,11 @@ def lint(path: Where, as_json: options.Json = False) -> None:
         ]
         output.line(*map(str, loaded.findings), f"{', '.join(counts)}.")
     if errors:
-        raise typer.Exit(2)
+        raise typer.Exit(REFUSED)
 
 
 @app.command("test", epilog=options.examples("offtake source test sources/shop.yaml"))
-def check(path: Where, as_json: options.Json = False) -> None:
+def check(path: options.SourcePath, as_json: options.Json = False) -> None:
     """Check the secret, network, login, tables, cursors and log. Lands nothing."""
     results = run_async(_check, path)
     passed = all(each.ok for checks in results.values() for each in checks)
@@ -66,12 +68,10 @@ def check(path: Where, as_json: options.Json = False) -> None:
         ]
         output.line(*output.columns(rows))
     if not passed:
-        raise typer.Exit(1)
+        raise typer.Exit(FAILED)
 
 
 async def _check(path: str) -> "dict[str, list[Check]]":
-    from functools import partial
-
     from offtake.local.sources import engine_for
     from offtake.model.ids import DEFAULT_TENANT
     from offtake.sync.checks import checks
@@ -86,7 +86,7 @@ async def _check(path: str) -> "dict[str, list[Check]]":
 
 
 @app.command(epilog=options.examples("offtake source prereqs sources/shop.yaml > grants.sql"))
-def prereqs(path: Where, as_json: options.Json = False) -> None:
+def prereqs(path: options.SourcePath, as_json: options.Json = False) -> None:
     """Print the grants of a jdbc source, and the set-up of change capture, as SQL. Runs nothing."""
     from offtake.sources.prereqs import prerequisites
     from offtake_cli.syncing import declared_in
@@ -113,7 +113,7 @@ def prereqs(path: Where, as_json: options.Json = False) -> None:
 
 @app.command(epilog=options.examples("offtake source read shop.yaml --out lake --table orders"))
 def read(
-    path: Where,
+    path: options.SourcePath,
     out: source_state.Out,
     table: Annotated[str, typer.Option(metavar="NAME", help="The table, as it landed.")],
     name: source_state.Name = None,
@@ -123,8 +123,6 @@ def read(
 
 
 async def _read(path: str, out: str, table: str, name: str | None) -> None:
-    from contextlib import aclosing
-
     from offtake.local.sources import open_lake
     from offtake.model.errors import NotFound
     from offtake.sync.history import landed_blocks

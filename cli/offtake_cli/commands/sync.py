@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from offtake_cli import options, output, source_state
+from offtake_cli.failure import FAILED, REFUSED
 from offtake_cli.running import run_async
 
 if TYPE_CHECKING:
@@ -75,7 +76,7 @@ def sync(
     if errors:
         # Exit 2 would say that nothing was done.
         worked = manifests or any(isinstance(error, Failed) for error in errors.values())
-        raise typer.Exit(1 if worked else 2)
+        raise typer.Exit(FAILED if worked else REFUSED)
     raise typer.Exit(int(differed))
 
 

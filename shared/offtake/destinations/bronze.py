@@ -261,13 +261,13 @@ class Landing:
             signature = self.manifest_key(manifest.number) + SIGNED
             with suppress(NotFound):  # it has moved already
                 await self.store.move(staged_signature(self._root, manifest), signature)
-        await write_all(self.store, f"{self._work(manifest.number)}/{_PUBLISHED}", b"")
+        await write_all(self.store, published_key(self._root, manifest.number), b"")
         return foreign
 
     async def sweep(self, manifest: SyncManifest) -> None:
         """After a publish, remove what no sync can use any more."""
         kept = {table.file.key for table in manifest.tables if table.file}
-        kept.add(f"{self._work(manifest.number)}/{_PUBLISHED}")
+        kept.add(published_key(self._root, manifest.number))
         keys = await self.store.keys(f"{self._root}/work")
         spent = [key for key in keys if self._number(key) <= manifest.number]
         moved = {entry.key for entry in manifest.staged}
@@ -345,10 +345,10 @@ class Landing:
         return int(name) if name.isdecimal() else 0
 
     def _work(self, number: int) -> str:
-        return f"{self._root}/work/{number:012}"
+        return _work_folder(self._root, number)
 
     def manifest_key(self, number: int) -> str:
-        return f"{self._root}/manifests/{number:012}.json"
+        return manifest_key(self._root, number)
 
     def _keyring(self) -> Keyring:
         if self._keys is None:
@@ -364,10 +364,23 @@ class Landing:
         return Seal(self._keyring(), key_version, self._tenant, sync_id, path)
 
 
+def manifest_key(root: str, number: int) -> str:
+    """`root` is a source's own folder, <schema>/_syncs/<source>."""
+    return f"{root}/manifests/{number:012}.json"
+
+
+def published_key(root: str, number: int) -> str:
+    return f"{_work_folder(root, number)}/{_PUBLISHED}"
+
+
+def _work_folder(root: str, number: int) -> str:
+    return f"{root}/work/{number:012}"
+
+
 def staged_signature(root: str, manifest: SyncManifest) -> str:
     """Two attempts to commit one sync make manifests that differ in time, so each has its own."""
     attempt = f"{manifest.completed_at:%Y%m%d%H%M%S%f}"
-    return f"{root}/work/{manifest.number:012}/{manifest.sync_id}/{attempt}{SIGNED}"
+    return f"{_work_folder(root, manifest.number)}/{manifest.sync_id}/{attempt}{SIGNED}"
 
 
 def _id_after(last: SyncManifest | None) -> str:

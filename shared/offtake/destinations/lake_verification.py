@@ -16,7 +16,7 @@ from functools import partial
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
-from offtake.destinations.bronze import staged_signature
+from offtake.destinations.bronze import manifest_key, published_key, staged_signature
 from offtake.destinations.mirror_proof import MirrorProof
 from offtake.destinations.proof import signature_fault
 from offtake.destinations.verification import MISSING, Mismatch, fault_of, faults_of, stored_fault
@@ -82,10 +82,6 @@ async def verify_sources(store: Store, where: str, keys: "PublicKeys | None") ->
     return VerifiedLake(sources=tuple(filter(None, sources)))
 
 
-def manifest_key(root: str, number: int) -> str:
-    return f"{root}/manifests/{number:012}.json"
-
-
 def manifest_numbers(listed: Iterable[str]) -> dict[str, set[int]]:
     """Of each source's manifests, by its own folder."""
     numbers = defaultdict[str, set[int]](set)
@@ -143,7 +139,7 @@ class _LakeCheck:
             rows += sum(e.row_count for e in manifest.objects if e.table not in manifest.mirrors)
         if last is None:
             return None
-        published = f"{root}/work/{last.number:012}/published" in self._listed
+        published = published_key(root, last.number) in self._listed
         for proof in mirrors.values():
             waiting = not published and proof.table.number == last.number
             files += await self._mirror(proof, folder, unpublished=waiting)

@@ -30,9 +30,10 @@ async def cut(
     open_fields: OpenFields,
     trial: TrialRead,
 ) -> list[Step]:
-    """A table's parts, of which there may be one. `steady` is its trait `snapshot`."""
+    """A table's parts, of which there may be one. `steady` says that one read is of one moment."""
     found: Sequence[TablePart] = ()
     warnings = step.warnings
+    # Without lanes, no two parts could share the snapshot that the manifest would claim.
     can_hold = step.consistency == "part" or isinstance(connector, LaneConnector)
     if isinstance(connector, SplitConnector) and can_hold and not step.query and parts != 1:
         with discreetly(step.masks, anyway=step.discreet):

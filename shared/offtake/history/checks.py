@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from offtake.bus.port import Message
-from offtake.history.findings import Finding, Kind
+from offtake.history.findings import Finding, FindingKind
 from offtake.history.spool import place_of
 from offtake.history.timeline import ENDINGS, Timeline, Told, spell_gap
 from offtake.keys import Keyring
@@ -18,7 +18,7 @@ from offtake.signatures import PublicKeys
 _QUOTED = 100  # a forger chooses how long an id is
 
 
-def doubt(keys: Keyring | PublicKeys, value: bytes, told: Told | None) -> Kind | None:
+def doubt(keys: Keyring | PublicKeys, value: bytes, told: Told | None) -> FindingKind | None:
     """Why this message cannot be believed. One that is not signed needs more than None here."""
     if told is None:
         return "unreadable"
@@ -30,7 +30,7 @@ def doubt(keys: Keyring | PublicKeys, value: bytes, told: Told | None) -> Kind |
         return "unreadable"
 
 
-def about_message(kind: Kind, message: Message, told: Told | None) -> Finding:
+def about_message(kind: FindingKind, message: Message, told: Told | None) -> Finding:
     place = place_of(message)
     if told is None:
         return Finding(kind, None, None, f"The message at {place} is not an event.")
@@ -50,7 +50,7 @@ def about_unsigned(told: Told, place: str) -> Finding:
     return Finding("unsigned", told.tenant[:_QUOTED], told.job_id[:_QUOTED], detail)
 
 
-def about(timeline: Timeline, kind: Kind, detail: str) -> Finding:
+def about(timeline: Timeline, kind: FindingKind, detail: str) -> Finding:
     return Finding(kind, timeline.tenant, timeline.job_id, detail)
 
 

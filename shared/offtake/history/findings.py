@@ -6,13 +6,15 @@ from typing import Literal
 
 import msgspec
 
-Kind = Literal["forged", "unsigned", "unreadable", "unknown_key", "conflict", "missing", "altered"]
+FindingKind = Literal[
+    "forged", "unsigned", "unreadable", "unknown_key", "conflict", "missing", "altered"
+]
 
 MAX_LISTED = 10_000
 
 
 class Finding(msgspec.Struct, frozen=True, rename="camel"):
-    kind: Kind
+    kind: FindingKind
     tenant_id: str | None
     job_id: str | None
     detail: str

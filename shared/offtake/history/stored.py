@@ -5,10 +5,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 
-from offtake.destinations.lake_verification import manifest_key, manifest_numbers
+from offtake.destinations.bronze import manifest_key
+from offtake.destinations.lake_verification import manifest_numbers
 from offtake.destinations.service import StoredResult
 from offtake.destinations.verification import MISSING, stored_fault
-from offtake.history.findings import Kind
+from offtake.history.findings import FindingKind
 from offtake.keys import Keyring
 from offtake.model.errors import Corrupt, NotFound, UnknownKey
 from offtake.model.lake import SyncManifest
@@ -20,7 +21,7 @@ from offtake.store.manifests import load_manifest, parse_manifest, read_record
 from offtake.store.objects import Missing
 from offtake.store.port import Store
 
-Fault = tuple[Kind, str]
+Fault = tuple[FindingKind, str]
 
 
 @dataclass(frozen=True)

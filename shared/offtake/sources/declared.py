@@ -18,8 +18,8 @@ from offtake.sources.model import (
     Land,
     Lookback,
     Schedule,
+    SourceKind,
     SourceLines,
-    SourceType,
     landing_name,
 )
 from offtake.sources.own_connection import OwnConnection
@@ -54,8 +54,8 @@ def compile_declared(linter: Linter, written: Any) -> DeclaredSource | None:
         return None
     spec = {key: value for key, value in data["spec"].items() if value is not None}
     kind = spec.pop("type", None)
-    if kind not in get_args(SourceType):
-        known = get_args(SourceType)
+    if kind not in get_args(SourceKind):
+        known = get_args(SourceKind)
         fix = suggest(str(kind), known).strip() or f"Use one of {', '.join(known)}."
         detail = "Unknown type." if kind else "A source needs a type."
         linter.add(("spec", "type"), _TYPE_RULE, detail, fix)

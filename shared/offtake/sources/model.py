@@ -36,7 +36,7 @@ MAX_TABLES = 10_000
 # The folder beside the tables that holds manifests and cursor state.
 BOOKKEEPING = "_syncs"
 
-SourceType = Literal["jdbc", "rest", "s3", "azure_blob", "files", "connection"]
+SourceKind = Literal["jdbc", "rest", "s3", "azure_blob", "files", "connection"]
 OnDrift = Literal["evolve", "fail"]
 # Seconds. None is the default window, and "all" stands for a lookback that could not be read.
 Lookback = int | Literal["all"] | None
@@ -166,7 +166,7 @@ class SecretSlot(Model):
 
     path: tuple[str | int, ...]
     ref: str | None = None
-    # Given inline or as ${NAME}. Masked in every dump but `Source.reveal`.
+    # Given inline or as ${NAME}. Masked in every dump but `DeclaredSource.reveal`.
     value: Secret | None = None
 
 
@@ -183,7 +183,7 @@ class IngestModel(Sql):
 class DeclaredSource(Model):
     format_version: Literal[1] = 1
     name: ConfigName
-    type: SourceType
+    type: SourceKind
     # The connection to use: its own, named after it, or for `type: connection` a stored one.
     config_name: ConfigName
     # Its own connection's document, with null in each of `secrets`.
@@ -243,7 +243,7 @@ class DeclaredSource(Model):
         return f"{self._lines.file}:{line}: " if line else ""
 
     def reveal(self) -> dict[str, Any]:
-        """The whole document, for `documents.json` and then sealing. `Source.parse` reads it."""
+        """The whole document, for `documents.json` and then sealing. `parse` reads it."""
         return self.model_dump(exclude_none=True, context="reveal")
 
     def connect(self, secrets: Secrets) -> Connection:

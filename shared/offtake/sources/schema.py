@@ -7,7 +7,7 @@ from pydantic.json_schema import models_json_schema
 from offtake.connectors.registry import BUILT_IN
 from offtake.model.base import Model
 from offtake.sources.declared import CONNECTION_TYPES, ENGINES
-from offtake.sources.model import SourceType
+from offtake.sources.model import SourceKind
 from offtake.sources.short import SHORT_TYPES
 from offtake.sources.spec import Common, Credentials, Envelope, Stored
 
@@ -44,7 +44,7 @@ def source_schema() -> Schema:
     declared["properties"]["spec"] = {
         "oneOf": [
             _object(kind, common | keys[kind], required.get(kind, [])) | either.get(kind, {})
-            for kind in get_args(SourceType)
+            for kind in get_args(SourceKind)
         ]
     }
     entries = [

@@ -8,7 +8,7 @@ from offtake.documents.yaml import KeyPath
 from offtake.model.names import suggest
 from offtake.sources.declared import default_land
 from offtake.sources.findings import Linter
-from offtake.sources.model import DeclaredSource, SourceType
+from offtake.sources.model import DeclaredSource, SourceKind
 from offtake.sources.own_connection import OwnConnection
 from offtake.sources.spec import Metadata
 
@@ -17,7 +17,7 @@ VERSIONS = ("1.0", "1")
 
 @dataclass(frozen=True)
 class ShortType:
-    source_type: SourceType
+    source_type: SourceKind
     connection_type: str
     # Each key, and the connection's name for it.
     keys: dict[str, str]

@@ -1,7 +1,10 @@
 """The keys of a Source file. Rules that need more than a key's shape are in `declared`."""
 
+from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, Self
+from zoneinfo import ZoneInfo
 
+from cronsim import CronSim, CronSimError
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from offtake.model.base import Model
@@ -15,10 +18,6 @@ API_VERSIONS = ("offtake/v1", "runninglake.io/v1alpha1")
 
 
 def _cron(expression: str) -> str:
-    from datetime import UTC, datetime
-
-    from cronsim import CronSim, CronSimError
-
     try:
         if len(expression.split()) != 5:
             raise CronSimError("Wrong number of fields")
@@ -36,8 +35,6 @@ def _interval(text: str) -> str:
 
 
 def _zone(name: str) -> str:
-    from zoneinfo import ZoneInfo
-
     try:
         ZoneInfo(name)
     except (KeyError, ValueError, OSError):

@@ -6,7 +6,7 @@ from offtake.model.errors import Conflict, InvalidInput, NotFound, Unavailable, 
 UPLOADS = ".uploads"
 
 
-def checked(key: str) -> str:
+def valid_key(key: str) -> str:
     parts = key.split("/")
     if {"", ".", ".."} & set(parts) or parts[0].lower() == UPLOADS or {"\\", "\0"} & set(key):
         raise InvalidInput(f"{key!r} is not a path inside the store.")
@@ -15,7 +15,7 @@ def checked(key: str) -> str:
 
 def folder(prefix: str) -> str:
     """The prefix with one closing slash, so that `a` does not take in `ab`; empty for the root."""
-    return f"{checked(prefix.removesuffix('/'))}/" if prefix else ""
+    return f"{valid_key(prefix.removesuffix('/'))}/" if prefix else ""
 
 
 def missing(key: str) -> NotFound:

@@ -16,7 +16,7 @@ from offtake.engine.ports import Writer
 from offtake.model.errors import ReadFailed, WriteFailed
 from offtake.store.disk import sync_folder, writing_in
 from offtake.store.growing import GrowingFile
-from offtake.store.keys import UPLOADS, checked, folder, missing, taken, upload_removed
+from offtake.store.keys import UPLOADS, folder, missing, taken, upload_removed, valid_key
 
 T = TypeVar("T")
 
@@ -64,7 +64,7 @@ class LocalStore:
             return await run_sync(self._fetch, key, start, size)
 
     def url(self, key: str) -> str:
-        return str(self._root.resolve() / checked(key))
+        return str(self._root.resolve() / valid_key(key))
 
     async def keys(self, prefix: str) -> list[str]:
         with _reading(self._root):
@@ -80,7 +80,7 @@ class LocalStore:
 
     async def abandon(self, key: str) -> None:
         with writing_in(self._root):
-            await run_sync(self._abandon, checked(key))
+            await run_sync(self._abandon, valid_key(key))
 
     async def check(self) -> None:
         with writing_in(self._root):
@@ -94,7 +94,7 @@ class LocalStore:
             self._has_links = True
 
     def _path(self, key: str) -> Path:
-        return self._root / checked(key)
+        return self._root / valid_key(key)
 
     def _fetch(self, key: str, start: int, size: int) -> bytes:
         try:

@@ -16,7 +16,7 @@ from offtake.model.errors import (
     WriteFailed,
 )
 from offtake.s3 import FAULTS, S3Client, error_code, list_objects, open_client, translated
-from offtake.store.keys import UPLOADS, checked, folder, missing, not_exclusive
+from offtake.store.keys import UPLOADS, folder, missing, not_exclusive, valid_key
 from offtake.store.port import Store
 from offtake.store.s3_upload import Upload
 
@@ -52,7 +52,7 @@ class S3Store:
     async def create(self, key: str, *, exclusive: bool = False) -> AsyncIterator[Upload]:
         if exclusive:
             await self.check_exclusive()
-        async with self._upload(checked(key), exclusive=exclusive) as upload:
+        async with self._upload(valid_key(key), exclusive=exclusive) as upload:
             yield upload
 
     async def read(self, key: str) -> AsyncGenerator[bytes]:
@@ -88,7 +88,7 @@ class S3Store:
         return b""
 
     def url(self, key: str) -> str:
-        return f"s3://{self._bucket}/{self._root}{checked(key)}"
+        return f"s3://{self._bucket}/{self._root}{valid_key(key)}"
 
     async def keys(self, prefix: str) -> list[str]:
         with self._translated(prefix, ReadFailed):
@@ -177,7 +177,7 @@ class S3Store:
             raise
 
     def _at(self, key: str) -> dict[str, str]:
-        return {"Bucket": self._bucket, "Key": self._root + checked(key)}
+        return {"Bucket": self._bucket, "Key": self._root + valid_key(key)}
 
     @contextmanager
     def _translated(self, key: str, failed: type[Failed]) -> Iterator[None]:
