@@ -24,27 +24,14 @@ import pyarrow.parquet as pq
 import pytest
 from hypothesis import settings
 
-from offtake.connectors.access import Access
 from offtake.engine.ports import BLOCK_BYTES
-from offtake.model.errors import AccessRefused, Failed, InvalidJob, TooLarge, Transient
+from offtake.model.errors import InvalidJob, TooLarge
 from offtake.model.names import join_name
 from offtake.testing import filter_rules
-from offtake.testing.client import MemorySink, Row, SourceClient
-from offtake.testing.ports import free_port
-from offtake.testing.proxy import Proxy
+from offtake.testing.client import MemorySink, SourceClient
+from offtake.testing.samples import LARGE, PEOPLE, by_id, changes, every_type, stored_values
 from offtake.testing.sources import Sample, Source
 
-PEOPLE = Sample(
-    "people",
-    {"id": "integer", "name": "text", "age": "integer"},
-    [(3, "Cy", None), (1, "Ann", 41), (2, "Bo", 7)],
-)
-# Several blocks of output.
-LARGE = Sample(
-    "large",
-    {"id": "integer", "a": "text", "b": "text"},
-    [(n, f"{n:x<200}", f"{n:y<200}") for n in range(8000)],
-)
 _READERS: dict[str, Callable[[Any], object]] = {
     "integer": lambda value: value if type(value) is int else repr(value),
     "decimal": lambda value: value,
@@ -67,35 +54,6 @@ _PARQUET_TYPES = {
     "instant": pa.timestamp("us", "UTC"),
     "bytes": pa.binary(),
 }
-
-
-def _stored(source: Source, type_: str) -> list[Any]:
-    values = filter_rules.STORED[type_]
-    return [value for value in values if source.has_empty_values or value not in ("", b"")]
-
-
-def _every_type(source: Source, name: str, field_names: list[str]) -> Sample:
-    """Each stored value of each type at least once, and NULLs, in a seeded order."""
-    random, count = Random(1), 40
-    columns = []
-    for type_ in source.types:
-        values = ([*_stored(source, type_), None] * count)[:count]
-        random.shuffle(values)
-        columns.append(values)
-    types = dict(zip(field_names, source.types, strict=False))
-    return Sample(name, {"id": "integer"} | types, list(zip(range(count), *columns, strict=True)))
-
-
-def _by_id(source: Source, rows: list[Row]) -> list[Row]:
-    rows = [{k: v for k, v in row.items() if k not in source.own_fields} for row in rows]
-    return sorted(rows, key=lambda row: row["id"])
-
-
-def _changes(cursor: str, days: dict[int, int]) -> Sample:
-    """A row for each id, whose cursor `at` is that many days, or that number, past a start."""
-    start = datetime(2020, 1, 1, tzinfo=UTC)
-    rows = [(n, day if cursor == "integer" else start + timedelta(day)) for n, day in days.items()]
-    return Sample("changes", {"id": "integer", "at": cursor}, rows)
 
 
 async def _synced(source: Source, lake: Path) -> list[int]:
@@ -131,7 +89,7 @@ class ConnectorContract:
     async def test_the_manifest_describes_exactly_the_bytes(self, source: Source) -> None:
         source.create(PEOPLE)
         sink = await SourceClient(source.connection()).extract("people")
-        assert _by_id(source, sink.rows) == _by_id(source, PEOPLE.records)
+        assert by_id(source, sink.rows) == by_id(source, PEOPLE.records)
         assert sink.manifest
         (entry,) = sink.manifest.objects
         assert (entry.row_count, entry.size_bytes) == (3, len(sink.data))
@@ -154,9 +112,9 @@ class ConnectorContract:
         assert (sink.data, [entry.row_count for entry in sink.manifest.objects]) == (b"", [0])
 
     async def test_every_value_reads_back_the_same(self, source: Source) -> None:
-        sample = _every_type(source, "kinds", [f"a_{type_}" for type_ in source.types])
+        sample = every_type(source, "kinds", [f"a_{type_}" for type_ in source.types])
         source.create(sample)
-        rows = _by_id(source, await SourceClient(source.connection()).rows("kinds"))
+        rows = by_id(source, await SourceClient(source.connection()).rows("kinds"))
         read = [
             {k: v if v is None else _READERS[sample.columns[k]](v) for k, v in row.items()}
             for row in rows
@@ -164,11 +122,11 @@ class ConnectorContract:
         assert read == sample.records
 
     async def test_parquet_has_the_declared_types_and_equal_values(self, source: Source) -> None:
-        sample = _every_type(source, "kinds", [f"a_{type_}" for type_ in source.types])
+        sample = every_type(source, "kinds", [f"a_{type_}" for type_ in source.types])
         source.create(sample)
         sink = await SourceClient(source.connection()).extract("kinds", format="parquet")
         table = pq.read_table(pa.BufferReader(sink.data))
-        rows = _by_id(source, table.to_pylist())
+        rows = by_id(source, table.to_pylist())
         for name, type_ in sample.columns.items():
             found, values = table.schema.field(name).type, [row[name] for row in rows]
             if type_ == "decimal":  # of any precision, as a source may not enforce its own
@@ -187,11 +145,11 @@ class ConnectorContract:
     ) -> None:
         if cursor not in source.types:
             pytest.skip(f"This source has no {cursor}s.")
-        source.create(_changes(cursor, {1: 10, 2: 20, 3: 30}))
+        source.create(changes(cursor, {1: 10, 2: 20, 3: 30}))
         assert await _synced(source, lake) == [1, 2, 3]
         assert await _synced(source, lake) == []
         # The first ties with the last row that landed.
-        if not source.append(_changes(cursor, {4: 30, 5: 40})):
+        if not source.append(changes(cursor, {4: 30, 5: 40})):
             pytest.skip("This source cannot append rows.")
         assert await _synced(source, lake) == [4, 5]
         assert await _synced(source, lake) == []
@@ -199,8 +157,8 @@ class ConnectorContract:
     async def test_a_sync_of_other_data_does_not_go_on_from_the_old_cursor(
         self, source: Source, other_source: Source, lake: Path
     ) -> None:
-        source.create(_changes("integer", {1: 1_000_000, 2: 2_000_000}))
-        other_source.create(_changes("integer", {7: 1, 8: 2, 9: 3_000_000}))
+        source.create(changes("integer", {1: 1_000_000, 2: 2_000_000}))
+        other_source.create(changes("integer", {7: 1, 8: 2, 9: 3_000_000}))
         assert await _synced(source, lake) == [1, 2]
         assert await _synced(other_source, lake) == [7, 8, 9]
         assert await _synced(other_source, lake) == []
@@ -217,7 +175,7 @@ class ConnectorContract:
 
     async def test_filters_follow_the_plain_rules(self, source: Source) -> None:
         spare = [f"a_{type_}" for type_ in source.types]
-        sample = _every_type(source, "order", [*reversed(source.hostile_names), *spare])
+        sample = every_type(source, "order", [*reversed(source.hostile_names), *spare])
         source.create(sample)
         client = SourceClient(source.connection())
         random = Random(2026)
@@ -234,7 +192,9 @@ class ConnectorContract:
             where: dict[str, dict[str, list[Any]]] = {}
             expected = sample.records
             for field, type_, name in case:
-                given = filter_rules.random_values(random, type_, name, _stored(source, type_))
+                given = filter_rules.random_values(
+                    random, type_, name, stored_values(source, type_)
+                )
                 where.setdefault(field, {})[name] = [filter_rules.spell(random, v) for v in given]
                 expected = [row for row in expected if filter_rules.passes(row[field], name, given)]
             assert await client.ids("order", where) == [row["id"] for row in expected], where
@@ -330,7 +290,7 @@ class ConnectorContract:
         sink = await SourceClient(source.connection()).extract("large")
         (blocks,) = sink.blocks.values()
         assert max(map(len, blocks)) < 2 * BLOCK_BYTES
-        assert _by_id(source, sink.rows) == LARGE.records
+        assert by_id(source, sink.rows) == LARGE.records
 
     async def test_a_row_past_the_limit_fails(self, source: Source) -> None:
         source.create(PEOPLE)
@@ -358,65 +318,3 @@ class ConnectorContract:
         with anyio.CancelScope() as scope:
             await client.extract("large", sink=sink)
         assert (scope.cancelled_caught, sink.aborts, sink.manifest) == (True, 1, None)
-
-
-@pytest.mark.asyncio
-class ServerContract:
-    """For a source with `host`, `port` and `password`, on the loopback address or through it."""
-
-    async def test_a_wrong_password_is_permanent_and_never_shown(self, source: Source) -> None:
-        client = SourceClient(source.connection() | {"password": "wr0ng-s3cret"})
-        result = await client.test()
-        assert (result.status, result.cause) == ("failed", "login")
-        with pytest.raises(Failed) as caught:
-            await client.rows("people")
-        assert not isinstance(caught.value, Transient)
-        assert "wr0ng-s3cret" not in f"{result!r} {caught.value}"
-
-    async def test_a_closed_port_is_transient(self, source: Source) -> None:
-        client = SourceClient(source.connection() | {"host": "127.0.0.1", "port": free_port()})
-        assert (await client.test()).cause == "network"
-        with pytest.raises(Transient):
-            await client.rows("people")
-
-    async def test_an_unknown_host_is_named_as_the_cause(self, source: Source) -> None:
-        async def resolver(host: str, port: int) -> list[str]:
-            raise OSError
-
-        connection = source.connection() | {"host": "db.invalid"}
-        assert (await SourceClient(connection, Access(resolver=resolver)).test()).cause == "name"
-
-    async def test_only_allowed_addresses_are_dialled(self, source: Source) -> None:
-        source.create(PEOPLE)
-        connection = source.connection()
-
-        async def resolver(host: str, port: int) -> list[str]:
-            return ["127.0.0.1"]
-
-        with Proxy(connection["port"], connection["host"]) as proxy:
-            connection |= {"host": "db.invalid", "port": proxy.port}
-            with pytest.raises(AccessRefused):
-                await SourceClient(connection, Access(private=False, resolver=resolver)).rows(
-                    "people"
-                )
-            assert proxy.connections == 0
-            assert await SourceClient(connection, Access(resolver=resolver)).ids("people") == [
-                1,
-                2,
-                3,
-            ]
-
-    async def test_a_lost_connection_is_never_a_short_result(self, source: Source) -> None:
-        source.create(LARGE)
-        connection = source.connection()
-        with Proxy(connection["port"], connection["host"]) as proxy:
-            client = SourceClient(connection | {"host": proxy.host, "port": proxy.port})
-            await client.tables()
-            proxy.cut_after(1_500_000)
-            sink = MemorySink()
-            try:
-                await client.extract("large", sink=sink)
-            except Transient:
-                assert (sink.aborts, sink.manifest) == (1, None)
-            else:  # the driver retried by itself
-                assert _by_id(source, sink.rows) == LARGE.records
