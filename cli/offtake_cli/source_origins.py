@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from offtake.sources.loading import Declared
+from offtake.sources.files import Declared
 from offtake.web.source_documents import Origin, SourceView
 
 

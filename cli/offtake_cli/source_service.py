@@ -93,10 +93,10 @@ async def _listed(client: "Client") -> "list[SourceView]":
 
 
 def _apply(path: str, rebind: bool, as_json: bool, *, dry_run: bool) -> None:
-    from offtake.sources.loading import no_source
+    from offtake.sources.files import no_source
     from offtake.web.source_documents import Application, Offered
+    from offtake_cli.source_files import declared_in
     from offtake_cli.source_origins import Project
-    from offtake_cli.syncing import declared_in
 
     declared = declared_in(path, empty_ok=True)
     place = options.local_path(path)

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from offtake_cli import options, output
+from offtake_cli.interrupts import run_async
 from offtake_cli.remote import call
-from offtake_cli.running import run_async
 
 if TYPE_CHECKING:
     from offtake.client import Client
     from offtake.destinations.bronze import Lake, Landing
     from offtake.model.lake import SyncManifest
-    from offtake.sources.loading import Declared
+    from offtake.sources.files import Declared
     from offtake.web.source_documents import SourceState
 
     Action = Callable[[Declared, Lake, Landing], Awaitable[SyncManifest | None]]
@@ -142,7 +142,7 @@ async def _each(
 ) -> "States":
     from offtake.local.sources import open_lake
     from offtake.sync.state import describe
-    from offtake_cli.syncing import chosen_in, landing_of
+    from offtake_cli.source_files import chosen_in, landing_of
 
     chosen = chosen_in(path, name, only_one=only_one, secrets=secrets)
     async with open_lake(out) as lake:

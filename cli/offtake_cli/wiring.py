@@ -28,7 +28,7 @@ from offtake.model.limits import Limits
 from offtake.pipeline.platform import Platform
 from offtake.sources.secrets import SecretFinder
 from offtake.store.disk import local_path
-from offtake.store.opening import is_url, open_store
+from offtake.store.location import is_url, open_store
 from offtake.store.port import Store
 from offtake.store.prefixed import PrefixedStore
 from offtake.web.auth import Authenticate

@@ -5,7 +5,7 @@ import re
 import yaml
 from playwright.async_api import expect
 
-from offtake.sources.loading import load_sources
+from offtake.sources.files import load_sources
 from tests.cli.commandline import sqlite
 from tests.console.harness import (
     SHARED_LOOP,

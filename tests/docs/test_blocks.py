@@ -11,7 +11,7 @@ import offtake
 from offtake.documents import yaml
 from offtake.local import job_file
 from offtake.model.job import JobRequest
-from offtake.sources.loading import load_sources
+from offtake.sources.files import load_sources
 from tests.cli.commandline import make_shop
 from tests.docs.manual import DOCS, PAGES, ROOT, blocks, name_of, text_of
 

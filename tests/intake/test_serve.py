@@ -15,7 +15,7 @@ from offtake.bus.port import Topic
 from offtake.keys import generate_key
 from offtake.pipeline.runtime import running
 from offtake.web.server import listen
-from offtake_cli.serving import open_services
+from offtake_cli.roles import open_services
 from tests.cli.commandline import EXAMPLES, make_shop, offtake
 from tests.folders import contents_under
 from tests.intake.harness import ORDERS, SHOP, Caller, log_of, serving

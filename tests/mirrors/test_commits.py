@@ -18,7 +18,7 @@ from offtake.destinations.bronze import Lake, Overtaken
 from offtake.destinations.iceberg import compaction
 from offtake.library import Engine
 from offtake.model.errors import Unavailable
-from offtake.sources.loading import load_sources
+from offtake.sources.files import load_sources
 from offtake.store.local import LocalStore
 from offtake.sync.job import SyncRequest
 from offtake.sync.local import sync_one

@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 from offtake.documents import json
-from offtake.sources.loading import load_sources
+from offtake.sources.files import load_sources
 from offtake.sources.model import DeclaredSource
 from offtake.sources.schema import source_schema
 from tests.cli.commandline import EXAMPLES, offtake

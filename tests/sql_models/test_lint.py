@@ -4,7 +4,7 @@ import jsonschema_rs
 
 from offtake.documents import json
 from offtake.documents.document import load
-from offtake.sources.loading import load_sources
+from offtake.sources.files import load_sources
 from offtake.sources.model import DeclaredSource
 from tests.cli.commandline import EXAMPLES, offtake
 from tests.sync.project import source_file

@@ -8,7 +8,7 @@ import pytest
 from offtake.destinations.bronze import Lake
 from offtake.documents import json
 from offtake.library import Engine
-from offtake.sources.loading import load_sources
+from offtake.sources.files import load_sources
 from offtake.store.local import LocalStore
 from offtake.sync.job import Sync
 from offtake.sync.plan import prepare

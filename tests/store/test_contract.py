@@ -9,7 +9,7 @@ import anyio
 import pytest
 
 from offtake.model.errors import Conflict, InvalidInput, NotFound, Unavailable
-from offtake.store.opening import open_store
+from offtake.store.location import open_store
 from offtake.store.port import read_all, write_all
 
 LARGE = random.Random(1).randbytes(11 << 20)  # three parts on S3
@@ -17,7 +17,7 @@ SIZES = pytest.mark.parametrize("data", [b"small", LARGE], ids=["small", "large"
 
 UPLOADER = """
 import asyncio, sys
-from offtake.store.opening import open_store
+from offtake.store.location import open_store
 
 async def main():
     async with open_store(sys.argv[1]) as store, store.create("a/b") as out:

@@ -5,7 +5,7 @@ import pytest
 
 from offtake.model.errors import InvalidInput, WriteFailed
 from offtake.store.local import LocalStore
-from offtake.store.opening import open_store
+from offtake.store.location import open_store
 from offtake.store.port import read_all, write_all
 
 

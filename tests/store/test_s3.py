@@ -13,7 +13,7 @@ from offtake.model.errors import (
 )
 from offtake.s3 import S3Keys, open_client, translated
 from offtake.store import s3, s3_upload
-from offtake.store.opening import open_store
+from offtake.store.location import open_store
 from offtake.store.port import read_all, write_all
 from offtake.testing.proxy import Proxy
 

@@ -11,7 +11,7 @@ import pytest
 
 from offtake.model.errors import NotFound, ReadFailed, WriteFailed
 from offtake.store import s3_upload
-from offtake.store.opening import open_store
+from offtake.store.location import open_store
 from offtake.store.port import read_all, write_all
 from tests.cli.commandline import offtake
 from tests.cli.conftest import here, shop

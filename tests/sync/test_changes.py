@@ -9,7 +9,7 @@ import duckdb
 import pytest
 
 from offtake.destinations.owners import TableTaken
-from offtake.sources.loading import load_sources
+from offtake.sources.files import load_sources
 from offtake.sync.commit import commit
 from tests.cli.commandline import offtake
 from tests.sync.project import source_file

@@ -17,7 +17,7 @@ from offtake.destinations.bronze import Lake, Overtaken
 from offtake.library import Engine
 from offtake.model.errors import Unavailable
 from offtake.model.ids import new_id
-from offtake.sources.loading import load_sources
+from offtake.sources.files import load_sources
 from offtake.store.local import LocalStore
 from offtake.sync.commit import commit
 from offtake.sync.job import Sync, SyncRequest

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from offtake_cli import options, output
-from offtake_cli.running import run_async
+from offtake_cli.interrupts import run_async
 
 app = typer.Typer()
 
@@ -20,7 +20,7 @@ def demo(
     as_json: options.Json = False,
 ) -> None:
     """Run the whole pipeline on sample data, with no server."""
-    from offtake_cli import destination
+    from offtake_cli import results
     from offtake_cli.demo.tour import PUBLIC_KEY, tour
     from offtake_cli.events import event_line
     from offtake_cli.logs import configure_logs
@@ -38,14 +38,14 @@ def demo(
         output.write(manifest.render())
         return
     say("", "The sink stored the result encrypted and signed. Here it is, decrypted:", "")
-    destination.list_objects(manifest, str(out))
+    results.list_objects(manifest, str(out))
     say("", "The files are Parquet, with the source's types:", "")
     for entry in manifest.objects:
         types = (f"{each.name} {each.kind}" for each in entry.types or ())
         say(f"  {entry.table}: {', '.join(types)}")
     say(
         "",
-        f"Verified {destination.totals(manifest)}, and the service's Ed25519 signature.",
+        f"Verified {results.totals(manifest)}, and the service's Ed25519 signature.",
         f"Digest {manifest.digest}",
         "",
     )

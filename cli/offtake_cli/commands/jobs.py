@@ -131,7 +131,7 @@ def download(
     from offtake.destinations.location import open_destination
     from offtake.local.job import DEFAULT_OUT
     from offtake.model.errors import Failed
-    from offtake_cli import destination
+    from offtake_cli import results
 
     where = DEFAULT_OUT if out is None else out
 
@@ -153,11 +153,11 @@ def download(
         if as_json:
             output.write(manifest.render())
         else:
-            destination.list_objects(manifest, where)
-            output.line(f"Verified {destination.totals(manifest)}.", f"Digest {manifest.digest}")
+            results.list_objects(manifest, where)
+            output.line(f"Verified {results.totals(manifest)}.", f"Digest {manifest.digest}")
         return manifest
 
-    destination.warn(call(fetch))
+    results.warn(call(fetch))
 
 
 @app.command("callback-secret", epilog=options.examples("offtake jobs callback-secret"))

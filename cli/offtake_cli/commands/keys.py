@@ -9,7 +9,7 @@ import typer
 
 from offtake_cli import events, options, output
 from offtake_cli.failure import FAILED
-from offtake_cli.running import run_async
+from offtake_cli.interrupts import run_async
 
 if TYPE_CHECKING:
     from offtake.history.vouch import Vouched

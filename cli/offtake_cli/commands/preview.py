@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from offtake_cli import options, output
-from offtake_cli.running import run_async
+from offtake_cli.interrupts import run_async
 
 if TYPE_CHECKING:
     from offtake.model.manifest import Manifest
@@ -48,7 +48,7 @@ def preview(
     as_json: options.Json = False,
 ) -> None:
     """Show the first rows of each table and model. Writes nothing."""
-    from offtake_cli import destination
+    from offtake_cli import results
     from offtake_cli.arguments import Arguments
 
     given = Arguments(
@@ -66,11 +66,11 @@ def preview(
         output.write(data)
     else:
         _show(manifest, data, limit)
-    destination.warn(manifest)
+    results.warn(manifest)
 
 
 def _holds_sources(argument: str) -> bool:
-    from offtake.sources.loading import is_source_file
+    from offtake.sources.files import is_source_file
 
     path = options.local_path(argument)
     return os.path.isdir(path) or is_source_file(path)  # noqa: PTH112 - pathlib may raise
@@ -83,7 +83,7 @@ async def _preview_sources(path: str, limit: int, as_json: bool) -> None:
     from offtake.model.ids import DEFAULT_TENANT
     from offtake.sync.preview import previews
     from offtake_cli.rows import show_rows
-    from offtake_cli.syncing import declared_in
+    from offtake_cli.source_files import declared_in
 
     decode = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
     document: dict[str, dict[str, dict[str, object]]] = {}

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from offtake_cli import events, options, output
-from offtake_cli.running import run_async
+from offtake_cli.interrupts import run_async
 
 if TYPE_CHECKING:
     from offtake.bus.port import Message

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from offtake_cli import options, output
-from offtake_cli.running import run_async
+from offtake_cli.interrupts import run_async
 
 if TYPE_CHECKING:
     from offtake.model.limits import Limits
@@ -70,7 +70,7 @@ def run(
         raise typer.BadParameter("Give a positive number of seconds.", param_hint="--deadline")
 
     from offtake.local.job import DEFAULT_OUT
-    from offtake_cli import destination
+    from offtake_cli import results
     from offtake_cli.arguments import Arguments
 
     started = time.monotonic()
@@ -84,16 +84,16 @@ def run(
     if document is not None:
         output.write(document)
         digest = hashlib.sha256(document).hexdigest()
-        output.note(f"Printed {destination.totals(manifest)}.", f"SHA-256 {digest}")
+        output.note(f"Printed {results.totals(manifest)}.", f"SHA-256 {digest}")
     elif as_json:
         output.write(manifest.render())
     else:
-        destination.list_objects(manifest, out or DEFAULT_OUT)
+        results.list_objects(manifest, out or DEFAULT_OUT)
         output.line(
-            f"Wrote {destination.totals(manifest)} in {time.monotonic() - started:.1f} s.",
+            f"Wrote {results.totals(manifest)} in {time.monotonic() - started:.1f} s.",
             f"Digest {manifest.digest}",
         )
-    destination.warn(manifest)
+    results.warn(manifest)
 
 
 async def _run(

@@ -7,7 +7,7 @@ import typer
 
 from offtake_cli import options
 from offtake_cli.failure import Interrupted
-from offtake_cli.running import run_async
+from offtake_cli.interrupts import run_async
 
 app = typer.Typer()
 
@@ -46,12 +46,12 @@ def serve(
 
     SIGTERM or Ctrl-C lets the work under way end or move on; a second one stops it at once.
     """
-    from offtake_cli import serving
     from offtake_cli.logs import configure_logs
+    from offtake_cli.roles import chosen_roles, serve_roles
     from offtake_cli.wiring import Wiring
 
     wiring = Wiring.from_environment()
-    chosen = serving.chosen_roles(wiring, roles or ())
+    chosen = chosen_roles(wiring, roles or ())
     configure_logs(wiring.settings.log_level)
     with suppress(Interrupted):  # while still starting, when there is nothing to drain
-        run_async(serving.serve, wiring, chosen, host, port)
+        run_async(serve_roles, wiring, chosen, host, port)

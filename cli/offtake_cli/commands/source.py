@@ -9,11 +9,11 @@ import typer
 
 from offtake_cli import options, output, source_service, source_state
 from offtake_cli.failure import FAILED, REFUSED
-from offtake_cli.running import run_async
+from offtake_cli.interrupts import run_async
 
 if TYPE_CHECKING:
     from offtake.model.connection import Connection
-    from offtake.sources.loading import Declared
+    from offtake.sources.files import Declared
     from offtake.sync.checks import Check
 
 
@@ -75,7 +75,7 @@ async def _check(path: str) -> "dict[str, list[Check]]":
     from offtake.local.sources import engine_for
     from offtake.model.ids import DEFAULT_TENANT
     from offtake.sync.checks import checks
-    from offtake_cli.syncing import declared_in
+    from offtake_cli.source_files import declared_in
 
     return {
         each.source.name: [
@@ -89,7 +89,7 @@ async def _check(path: str) -> "dict[str, list[Check]]":
 def prereqs(path: options.SourcePath, as_json: options.Json = False) -> None:
     """Print the grants of a jdbc source, and the set-up of change capture, as SQL. Runs nothing."""
     from offtake.sources.prereqs import prerequisites
-    from offtake_cli.syncing import declared_in
+    from offtake_cli.source_files import declared_in
 
     def stored(declared: "Declared") -> "Connection | None":
         if declared.source.type == "connection" and declared.source.captures:
@@ -126,7 +126,7 @@ async def _read(path: str, out: str, table: str, name: str | None) -> None:
     from offtake.local.sources import open_lake
     from offtake.model.errors import NotFound
     from offtake.sync.history import landed_blocks
-    from offtake_cli.syncing import chosen_in, landing_of
+    from offtake_cli.source_files import chosen_in, landing_of
 
     (declared,) = chosen_in(path, name, only_one=True)
     async with open_lake(out) as lake:

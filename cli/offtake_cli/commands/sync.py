@@ -7,7 +7,7 @@ import typer
 
 from offtake_cli import options, output, source_state
 from offtake_cli.failure import FAILED, REFUSED
-from offtake_cli.running import run_async
+from offtake_cli.interrupts import run_async
 
 if TYPE_CHECKING:
     from offtake.model.errors import OfftakeError
@@ -90,7 +90,7 @@ async def _sync(
 ) -> "tuple[list[SyncManifest], dict[str, OfftakeError]]":
     from offtake.local.sources import sync_each
     from offtake_cli.progress import live_progress
-    from offtake_cli.syncing import chosen_in
+    from offtake_cli.source_files import chosen_in
 
     def report(synced: "Synced") -> None:
         if not as_json:
@@ -109,7 +109,7 @@ async def _follow(
     from offtake.local.sources import engine_for, open_lake
     from offtake.sync.follow import follow
     from offtake.sync.local import Synced
-    from offtake_cli.syncing import chosen_in
+    from offtake_cli.source_files import chosen_in
 
     said: dict[str, list[str]] = {}
 
@@ -157,7 +157,7 @@ def _mirrors(manifest: "SyncManifest", out: str) -> Iterator[tuple[str, str, str
 
 
 def _show(synced: "Synced", out: str) -> None:
-    from offtake_cli.destination import list_objects
+    from offtake_cli.results import list_objects
 
     manifest = synced.manifest
     if mirrors := [*_mirrors(manifest, out)]:

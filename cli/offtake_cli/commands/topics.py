@@ -5,8 +5,8 @@ from dataclasses import asdict
 import typer
 
 from offtake_cli import output
+from offtake_cli.interrupts import run_async
 from offtake_cli.options import Json, examples
-from offtake_cli.running import run_async
 
 app = typer.Typer()
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from offtake_cli import options, output
-from offtake_cli.running import run_async
+from offtake_cli.interrupts import run_async
 
 if TYPE_CHECKING:
     from offtake.destinations.lake_verification import VerifiedLake, VerifiedSource
@@ -28,7 +28,7 @@ def verify(
     as_json: options.Json = False,
 ) -> None:
     """Check a result's or a lake's digests, sizes and row counts; and with --key, who signed it."""
-    from offtake_cli import destination
+    from offtake_cli import results
 
     manifest, lake = run_async(_verify, where, keys or None)
     if as_json and manifest:
@@ -36,17 +36,15 @@ def verify(
     elif as_json and lake:
         output.document(lake.document())
     elif manifest:
-        destination.list_objects(manifest, where)
+        results.list_objects(manifest, where)
         signed = ", signed by that key" if keys else ""
-        output.line(
-            f"Verified {destination.totals(manifest)}{signed}.", f"Digest {manifest.digest}"
-        )
+        output.line(f"Verified {results.totals(manifest)}{signed}.", f"Digest {manifest.digest}")
     for source in lake.sources if lake and not as_json else ():
         _show(source)
     if not keys:
         output.note("No signature was checked. To know who wrote this, give --key.")
     if manifest:
-        destination.warn(manifest)
+        results.warn(manifest)
 
 
 async def _verify(

@@ -13,7 +13,7 @@ import anyio
 from offtake.client.wire import ApiWire
 from offtake.destinations.copy import commit_copy
 from offtake.destinations.folder import FolderSink
-from offtake.destinations.listing import in_the_way
+from offtake.destinations.layout import in_the_way
 from offtake.engine.ports import BLOCK_BYTES
 from offtake.model.errors import Corrupt, Unavailable
 from offtake.model.manifest import Blob, Manifest

@@ -14,7 +14,7 @@ from typing import Literal
 import anyio
 from pydantic import AwareDatetime
 
-from offtake.destinations import listing
+from offtake.destinations import layout
 from offtake.destinations.location import OnWait
 from offtake.engine.deadline import clean_up
 from offtake.engine.tasks import task_group
@@ -78,7 +78,7 @@ class PrefixClaim:
         give_up = anyio.current_time() + 2 * CLAIM_FOR.total_seconds()
         while self._any_live(await self.others()):
             if anyio.current_time() > give_up:
-                raise listing.PlaceInUse(self._where)
+                raise layout.PlaceInUse(self._where)
             await self._pause()
 
     def check(self) -> None:
@@ -89,13 +89,13 @@ class PrefixClaim:
 
     async def others(self) -> dict[str, _ClaimRecord]:
         found = {}
-        for key in await self._store.keys(listing.STAGING):
+        for key in await self._store.keys(layout.STAGING):
             is_claim = key.endswith(CLAIM) and key != self._key
             if is_claim and (data := await read_record(self._store.read, key)) is not None:
                 try:
                     found[key] = _ClaimRecord.model_validate_json(data)
                 except ValueError:
-                    raise listing.in_the_way(key, self._where) from None
+                    raise layout.in_the_way(key, self._where) from None
         return found
 
     def _any_live(self, claims: dict[str, _ClaimRecord]) -> bool:

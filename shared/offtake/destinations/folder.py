@@ -9,7 +9,7 @@ from typing import Self, TypeVarTuple
 
 import anyio
 
-from offtake.destinations import listing
+from offtake.destinations import layout
 from offtake.destinations.proof import Pem, Sign, signer
 from offtake.destinations.staging import Staging
 from offtake.engine.ports import Writer
@@ -19,8 +19,8 @@ from offtake.model.paths import MANIFEST
 from offtake.store.disk import local_path, write_durably, writing_in
 from offtake.store.growing import GrowingFile
 from offtake.store.local import LocalStore
+from offtake.store.location import is_url
 from offtake.store.manifests import MAX_MANIFEST_BYTES
-from offtake.store.opening import is_url
 
 Arguments = TypeVarTuple("Arguments")
 
@@ -63,7 +63,7 @@ class FolderSink:
             while self._staging.is_unfinished():
                 try:
                     await self._in_turn(self._recover)
-                except listing.PlaceInUse:  # it is alive, and its moves take a moment
+                except layout.PlaceInUse:  # it is alive, and its moves take a moment
                     await anyio.sleep(0.05)
 
     async def reserve(self, paths: Iterable[str]) -> None:
@@ -117,14 +117,14 @@ class FolderSink:
     def _reserve(self, paths: list[str]) -> list[str]:
         """Returns the earlier result's files."""
         for path in paths:
-            listing.check_object_path(path)
+            layout.check_object_path(path)
         self._staging.acquire()
         earlier = None
         if (self.path / MANIFEST).is_file():
             with (self.path / MANIFEST).open("rb") as stream:
                 earlier = stream.read(MAX_MANIFEST_BYTES)
-        old = list(filter(self._staging.holds, listing.earlier_paths(earlier, str(self.path))))
-        self._staging.check_free([*paths, *listing.RECORDS], old)
+        old = list(filter(self._staging.holds, layout.earlier_paths(earlier, str(self.path))))
+        self._staging.check_free([*paths, *layout.RECORDS], old)
         self._reserved.update(paths)
         return old
 
@@ -132,7 +132,7 @@ class FolderSink:
         paths = [entry.path for entry in manifest.objects]
         old = self._reserve(paths)  # again, since the folder may have changed during the read
         sizes = {path: file.stat().st_size for path, file in self._files.items()}
-        records = listing.records_of(manifest, sizes, self.sign)
+        records = layout.records_of(manifest, sizes, self.sign)
         staged = {path: self._files[path] for path in paths}
         for path, data in records.items():
             staged[path] = self._staging.file(path)

@@ -12,7 +12,7 @@ from offtake.destinations.proof import Pem, Sign, signer
 from offtake.engine.ports import Sink
 from offtake.model.errors import InvalidInput
 from offtake.store.disk import local_path
-from offtake.store.opening import is_url, open_store
+from offtake.store.location import is_url, open_store
 from offtake.store.port import Store
 
 Location = str | os.PathLike[str]

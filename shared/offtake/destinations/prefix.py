@@ -14,9 +14,9 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import aclosing, asynccontextmanager, suppress
 from typing import Literal, Self
 
-from offtake.destinations import listing
+from offtake.destinations import layout
 from offtake.destinations.claim import CLAIM, CLEAN_UP_SECONDS, PrefixClaim
-from offtake.destinations.listing import SHELF, STAGING
+from offtake.destinations.layout import SHELF, STAGING
 from offtake.destinations.location import OnWait
 from offtake.destinations.proof import Sign
 from offtake.destinations.verification import fault_of
@@ -105,7 +105,7 @@ class PrefixSink:
     async def reserve(self, paths: Iterable[str]) -> None:
         if wanted := [path for path in paths if path not in self._reserved]:
             for path in wanted:
-                listing.check_object_path(path)
+                layout.check_object_path(path)
             await self._replaceable(wanted)
             self._reserved.update(wanted)
 
@@ -126,7 +126,7 @@ class PrefixSink:
         await remove_staged(self._store, await self._store.keys(_SHELF))
 
     async def commit(self, manifest: Manifest) -> None:
-        records = listing.records_of(manifest, self._sizes, self.sign)
+        records = layout.records_of(manifest, self._sizes, self.sign)
         names = {entry.path: self._names[entry.path] for entry in manifest.objects}
         async with self._claim.held():
             await self._finish_earlier()
@@ -171,12 +171,12 @@ class PrefixSink:
             return None
         with suppress(ValueError, Corrupt):
             moves = _Moves.model_validate_json(data)
-            manifest = listing.result_manifest(moves.manifest.encode(), self._where)
+            manifest = layout.result_manifest(moves.manifest.encode(), self._where)
             bytes.fromhex(moves.signature or "")
             complete = {entry.path for entry in manifest.objects} == moves.staged.keys()
-            if complete and all(map(listing.is_inside, moves.old)):
+            if complete and all(map(layout.is_inside, moves.old)):
                 return moves
-        raise listing.in_the_way(_JOURNAL, self._where)
+        raise layout.in_the_way(_JOURNAL, self._where)
 
     async def _finish_earlier(self) -> None:
         if moves := await self._unfinished():
@@ -185,7 +185,7 @@ class PrefixSink:
 
     async def _finish(self, moves: _Moves) -> None:
         """Safe to repeat from any point. The claim is held, and there is no manifest."""
-        manifest = listing.result_manifest(moves.manifest.encode(), self._where)
+        manifest = layout.result_manifest(moves.manifest.encode(), self._where)
         folder = f"{STAGING}/{moves.run}/"
         keys = {path: _staged_key(moves.run, name) for path, name in moves.staged.items()}
         for path in moves.old:
@@ -222,15 +222,13 @@ class PrefixSink:
     async def _replaceable(self, paths: Iterable[str]) -> set[str]:
         """The files of earlier runs. Refuses if one of the paths holds any other."""
         claims = await self._claim.others()
-        old = {path for claim in claims.values() for path in claim.paths if listing.is_inside(path)}
+        old = {path for claim in claims.values() for path in claim.paths if layout.is_inside(path)}
         if moves := await self._unfinished():
             old.update(moves.old, moves.staged, [CHECKSUMS, SIGNATURE])
-        old.update(
-            listing.earlier_paths(await read_record(self._store.read, MANIFEST), self._where)
-        )
+        old.update(layout.earlier_paths(await read_record(self._store.read, MANIFEST), self._where))
         for path in (*paths, CHECKSUMS, SIGNATURE):
             if path not in old and await self._exists(path):
-                raise listing.in_the_way(path, self._where)
+                raise layout.in_the_way(path, self._where)
         return old
 
     async def _exists(self, path: str) -> bool:

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
-from offtake.destinations.listing import SHELF, STAGING, PlaceInUse, in_the_way, is_inside
+from offtake.destinations.layout import SHELF, STAGING, PlaceInUse, in_the_way, is_inside
 from offtake.model.base import Model
 from offtake.model.errors import Conflict
 from offtake.model.paths import MANIFEST

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 import anyio
 
-from offtake.destinations.listing import result_manifest
+from offtake.destinations.layout import result_manifest
 from offtake.destinations.proof import signature_fault
 from offtake.engine.background import Background, StreamDigest
 from offtake.engine.tasks import task_group

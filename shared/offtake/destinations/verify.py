@@ -13,7 +13,7 @@ from offtake.destinations.verification import refuse_strays, verify_files, verif
 from offtake.model.errors import NotFound
 from offtake.model.manifest import Manifest
 from offtake.store.disk import local_path
-from offtake.store.opening import is_url, open_store
+from offtake.store.location import is_url, open_store
 
 # Checking a result loads nothing of lakes.
 if TYPE_CHECKING:

@@ -16,10 +16,10 @@ from offtake.local.job import engine_with, local_limits
 from offtake.model.errors import InvalidInput, OfftakeError
 from offtake.model.ids import DEFAULT_TENANT
 from offtake.model.lake import SyncManifest
-from offtake.sources.loading import Declared, Loaded, load_sources
+from offtake.sources.files import Declared, Loaded, load_sources
 from offtake.sources.secrets import SecretFinder
 from offtake.store.disk import local_path
-from offtake.store.opening import open_store
+from offtake.store.location import open_store
 from offtake.sync.job import SyncRequest
 from offtake.sync.local import Synced, sync_one
 

@@ -9,7 +9,7 @@ from offtake.engine.core import Core
 from offtake.engine.tasks import task_group
 from offtake.model.errors import InvalidInput, OfftakeError, Transient
 from offtake.model.ids import DEFAULT_TENANT
-from offtake.sources.loading import Declared
+from offtake.sources.files import Declared
 from offtake.sync.capture.consumer import LogConsumer
 from offtake.sync.job import SyncRequest
 from offtake.sync.local import Synced, sync_one

@@ -22,7 +22,7 @@ from offtake.model.errors import NotFound, OfftakeError
 from offtake.model.lake import SyncManifest
 from offtake.sources.bindings import checked, offered_source
 from offtake.sources.model import DeclaredSource
-from offtake.store.opening import open_store
+from offtake.store.location import open_store
 from offtake.sync.capture.consumer import LogConsumer
 from offtake.sync.job import Sync, SyncRequest
 

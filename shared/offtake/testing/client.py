@@ -17,7 +17,7 @@ from offtake.model.connection import Connection, ConnectionTest
 from offtake.model.manifest import Manifest
 from offtake.model.schema import Table
 from offtake.sources.model import DeclaredSource
-from offtake.store.opening import open_store
+from offtake.store.location import open_store
 from offtake.sync.job import SyncRequest
 from offtake.sync.local import sync_one
 

@@ -49,7 +49,7 @@ def chosen_roles(wiring: Wiring, named: Collection[str]) -> list[str]:
     return roles
 
 
-async def serve(wiring: Wiring, roles: Collection[str], host: str, port: int | None) -> None:
+async def serve_roles(wiring: Wiring, roles: Collection[str], host: str, port: int | None) -> None:
     async with AsyncExitStack() as stack:
         services = await open_services(stack, wiring, roles, host, port)
         # Or each full collection would walk every module again.

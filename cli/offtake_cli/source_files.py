@@ -4,7 +4,7 @@ from offtake.destinations.bronze import Lake, Landing
 from offtake.local.sources import loaded_from
 from offtake.model.errors import InvalidInput
 from offtake.model.ids import DEFAULT_TENANT
-from offtake.sources.loading import Declared
+from offtake.sources.files import Declared
 from offtake_cli import output
 
 
