@@ -15,7 +15,7 @@ from offtake.model.errors import ReadFailed
 from offtake.model.filter import Condition, Predicate, predicates
 from offtake.model.job import FilterValue, TypeWord
 from offtake.model.masks import Mask, MaskKey
-from offtake.model.mirror import MirrorColumns
+from offtake.model.mirror_columns import MirrorColumns
 from offtake.model.schema import Field, NamedType, Table, Unshown
 
 

@@ -14,7 +14,8 @@ from offtake.model.base import Model
 from offtake.model.drift import Drift
 from offtake.model.lake import AS_A_MODEL, DELETES, ROWS, SEALED, Extent, TableFolder, TableState
 from offtake.model.manifest import Reading, TableObject
-from offtake.model.mirror import CatalogStanding, MirrorColumns, MirrorFile, MirrorTable
+from offtake.model.mirror import CatalogStanding, MirrorFile, MirrorTable
+from offtake.model.mirror_columns import MirrorColumns
 from offtake.model.plan import Step
 from offtake.model.schema import Field, NamedType
 from offtake.sources.model import Lookback, OnDrift

@@ -9,7 +9,7 @@ from offtake.model.encoding import Encoding
 from offtake.model.filter import Condition
 from offtake.model.job import TypeWord
 from offtake.model.masks import Mask
-from offtake.model.mirror import MirrorColumns
+from offtake.model.mirror_columns import MirrorColumns
 from offtake.model.plan import Step
 from offtake.model.schema import NamedType
 

@@ -7,7 +7,8 @@ from anyio import from_thread
 
 from offtake.destinations.iceberg import files as parquet
 from offtake.destinations.iceberg.files import LiveFile, TableFiles
-from offtake.model.mirror import MirrorColumns, MirrorFile
+from offtake.model.mirror import MirrorFile
+from offtake.model.mirror_columns import MirrorColumns
 
 _MOST_SMALL_FILES = 8
 _MOST_DELETE_FILES = 2  # of one data file

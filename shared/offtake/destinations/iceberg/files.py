@@ -24,7 +24,8 @@ from offtake.model.encoding import Compression
 from offtake.model.errors import NotFound
 from offtake.model.limits import MIB
 from offtake.model.manifest import Blob
-from offtake.model.mirror import MirrorColumns, MirrorFile
+from offtake.model.mirror import MirrorFile
+from offtake.model.mirror_columns import MirrorColumns
 from offtake.store.objects import Altered, Missing, ObjectWriter, read_object
 from offtake.store.port import Store
 

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from offtake.destinations.iceberg.files import DataFile, LiveFile, Positions, TableFiles, narrowed
 from offtake.destinations.iceberg.keys import MirrorKey, SortedKeys, among, ranges
 from offtake.formats.arrow.text import Array
-from offtake.model.mirror import MirrorColumns
+from offtake.model.mirror_columns import MirrorColumns
 
 
 class Superseded(NamedTuple):

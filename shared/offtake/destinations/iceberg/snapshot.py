@@ -7,7 +7,8 @@ from typing import Any
 from offtake.destinations.iceberg.files import PATH_FIELD_ID, TableFiles
 from offtake.extras import needs_extra
 from offtake.model.manifest import Blob
-from offtake.model.mirror import MirrorColumns, MirrorFile
+from offtake.model.mirror import MirrorFile
+from offtake.model.mirror_columns import MirrorColumns
 
 with needs_extra("iceberg"):
     from pyiceberg import manifest as avro

@@ -9,7 +9,7 @@ import pyarrow as pa
 from offtake.formats.arrow.shape import case_clashes
 from offtake.formats.arrow.types import ARROW, PARQUET, TypedField, arrow_type
 from offtake.model.errors import InexactValue
-from offtake.model.mirror import MirrorColumns
+from offtake.model.mirror_columns import MirrorColumns
 from offtake.model.schema import Kind, NamedType, ValueType
 
 V = TypeVar("V", bound=ValueType)

@@ -20,7 +20,8 @@ from offtake.engine.read import Emit
 from offtake.model.errors import Corrupt, ReadFailed
 from offtake.model.lake import Extent
 from offtake.model.manifest import Blob, Reading
-from offtake.model.mirror import Comparison, MirrorColumns, MirrorFile
+from offtake.model.mirror import Comparison, MirrorFile
+from offtake.model.mirror_columns import MirrorColumns
 from offtake.model.plan import Step
 from offtake.model.schema import Kind
 from offtake.sync.drift import compare

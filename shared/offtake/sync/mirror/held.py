@@ -16,7 +16,7 @@ from offtake.formats.arrow.iceberg import stored_schema
 from offtake.formats.arrow.spool import temporary_writes
 from offtake.model.limits import MIB
 from offtake.model.manifest import Blob, Reading
-from offtake.model.mirror import MirrorColumns
+from offtake.model.mirror_columns import MirrorColumns
 
 
 class RowTally:

@@ -14,7 +14,8 @@ from offtake.model.failure import Failure
 from offtake.model.lake import TableState
 from offtake.model.manifest import Column
 from offtake.model.masks import rules_of
-from offtake.model.mirror import MirrorColumns, MirrorTable
+from offtake.model.mirror import MirrorTable
+from offtake.model.mirror_columns import MirrorColumns
 from offtake.model.names import join_name
 from offtake.sync import drift
 from offtake.sync.inventory import Inventory
