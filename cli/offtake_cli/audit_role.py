@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import anyio
 
 from offtake.extras import needs_extra
-from offtake.model.errors import InvalidInput
 from offtake.pipeline.runtime import Service, running
 from offtake_cli.wiring import Wiring
 
@@ -21,11 +20,6 @@ class _Together:
 
 def audit_service(wiring: Wiring, host: str, port: int | None) -> Service:
     """With no port it only folds, and logs the messages that it cannot believe."""
-    if wiring.embedded:
-        raise InvalidInput(
-            "The audit role reads Kafka, and OFFTAKE_KAFKA is not set.",
-            fix="On the embedded bus, use `offtake audit` and `offtake replay`.",
-        )
     with needs_extra("audit"):
         from offtake_audit.service import Folder
 

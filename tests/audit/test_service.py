@@ -20,6 +20,7 @@ from offtake.model.errors import InvalidInput, MissingExtra
 from offtake.model.event import ConnectionChanged
 from offtake.web.jwt import Key, TokenClaims
 from offtake_cli.audit_role import audit_service
+from offtake_cli.roles import chosen_roles
 from tests.bus.helpers import admin_of, settings_for
 from tests.cli.commandline import COMMAND
 from tests.history.stories import FAILED, KEY, STRANGER, accepted, edited, read, story
@@ -198,7 +199,7 @@ def test_missing_topics_stop_it_with_the_fix(kafka, tmp_path):
 def test_it_says_that_it_needs_kafka_and_its_extra(tmp_path, monkeypatch):
     embedded = wiring(tmp_path)
     with pytest.raises(InvalidInput, match="OFFTAKE_KAFKA"):
-        audit_service(embedded, "127.0.0.1", None)
+        chosen_roles(embedded, ["audit"])
 
     monkeypatch.setitem(sys.modules, "faust", None)
     monkeypatch.delitem(sys.modules, "offtake_audit.service", raising=False)

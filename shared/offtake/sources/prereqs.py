@@ -6,8 +6,6 @@ from offtake.model.errors import InvalidInput
 from offtake.model.names import path_of
 from offtake.sources.model import DeclaredSource
 
-__all__ = ["Prerequisite", "prerequisites"]
-
 
 def prerequisites(source: DeclaredSource, stored: Connection | None = None) -> list[Prerequisite]:
     """`stored` is the connection that a source of that type names."""

@@ -11,13 +11,14 @@ from starlette.responses import Response
 
 from offtake.documents import yaml
 from offtake.documents.document import UserDocument
+from offtake.model.capture import Prerequisite
 from offtake.model.connection import MASK
 from offtake.model.errors import InvalidInput, NotFound, Refused
 from offtake.model.names import schema_asked
 from offtake.sources.declared import ENGINES, compile_declared
 from offtake.sources.findings import Linter, LintFinding
 from offtake.sources.model import DeclaredSource
-from offtake.sources.prereqs import Prerequisite, prerequisites
+from offtake.sources.prereqs import prerequisites
 from offtake.sources.secrets import SECRET_NAME, variable_of
 from offtake.sync.checks import Check
 from offtake.web.source_documents import Application, Offered
