@@ -1,5 +1,6 @@
 """After each sync, a database table's mirror equals it."""
 
+import random
 import shutil
 
 import pyarrow as pa
@@ -241,13 +242,13 @@ def test_without_delete_files_the_data_files_are_rewritten(synced):
         assert synced.rows() == synced.source()
 
 
-def test_files_stay_few_and_expired_ones_go(project):
-    project.on_sqlite(SCRIPT + many(200), incremental=BY_CURSOR, land=land(keep="0s")).sync()
-    named = []
-    for turn in range(20):
-        project.sql(
-            f"UPDATE t SET at = {100 + turn} WHERE id IN ({1001 + 2 * turn}, {1002 + 2 * turn})"
-        )
+def test_files_stay_few_and_expired_ones_go(project, monkeypatch):
+    monkeypatch.setattr("os.fsync", lambda descriptor: None)
+    project.on_sqlite(SCRIPT + many(20_000), incremental=BY_CURSOR, land=land(keep="0s")).sync()
+    named, chance = [], random.Random(17)
+    for turn in range(1, 51):
+        ids = tuple(chance.sample(range(1001, 21_001), 800))
+        project.sql(f"UPDATE t SET at = {turn * 100_000} WHERE id IN {ids}")
         project.sync()
         mirror = project.mirror()
         assert len(mirror["files"]) <= 9
@@ -258,7 +259,7 @@ def test_files_stay_few_and_expired_ones_go(project):
     assert project.rows() == project.by_polars() == project.source()
     assert {it for it in project.stored() if "/metadata/" not in it} == named[-1] | named[-2]
     before, _ = project.table().snapshots()
-    assert len(project.rows(snapshot_id=before.snapshot_id)) == 203
+    assert len(project.rows(snapshot_id=before.snapshot_id)) == 20_003
 
     project.sync()
     assert {it for it in project.stored() if "/metadata/" not in it} == named[-1]
