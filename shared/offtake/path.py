@@ -1,4 +1,7 @@
-"""The end of every row's path: through the step's transforms, and into its format."""
+"""The end of every row's path: through the step's transforms, and into its format.
+
+Each stage is imported on first use, since pyarrow is slow to, and plain NDJSON does without it.
+"""
 
 from collections.abc import Sequence
 from functools import partial
@@ -13,7 +16,7 @@ from offtake.model.plan import Step
 
 
 async def encode(step: Step, read: Read, emit: Emit) -> Reading:
-    """The engine's `Encode` port. A format is imported on first use, since pyarrow is slow to."""
+    """The engine's `Encode` port."""
     write: Encode = resolve_name(f"offtake.formats.{step.encoding.format}:write")
     reading = await write(step, partial(transformed, step, read), emit)
     planned = (without_values(warning, step.masks) for warning in step.warnings)
@@ -22,21 +25,25 @@ async def encode(step: Step, read: Read, emit: Emit) -> Reading:
 
 async def transformed(step: Step, read: Read, take: Take) -> Reading:
     if step.masks:
-        read = partial(resolve_name("offtake.transforms.mask:masked"), step, read)
+        from offtake.transforms.mask import masked
+
+        read = partial(masked, step, read)
     if not step.types:
         return await read(take)
-    retyped = resolve_name("offtake.transforms.retype:retyped")
+    from offtake.transforms.retype import retyped
+
     async with in_order(partial(retyped, step.types, step.label), take) as put:
         return await read(put)
 
 
 async def open_fields(step: Step, read: Read) -> Sequence[str]:
     """Those that would get their types from their values, which differ from part to part."""
+    from offtake.formats.arrow import stream
+
     tables = []
 
     async def take(batch: Batch) -> None:
         tables.append(batch.table)
 
     await transformed(step, read, take)
-    found: list[str] = resolve_name("offtake.formats.arrow.stream:open_fields")(step, tables[0])
-    return found
+    return stream.open_fields(step, tables[0])

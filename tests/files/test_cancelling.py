@@ -8,7 +8,7 @@ import anyio
 import pytest
 
 from offtake.connectors.files.place import FileObject
-from offtake.connectors.files.source import FileStream, preloaded
+from offtake.connectors.files.stream import FileStream, preloaded
 
 
 @pytest.mark.parametrize("read", [FileStream.read, lambda source: next(preloaded(iter([source])))])

@@ -7,12 +7,12 @@ from pydantic.json_schema import DEFAULT_REF_TEMPLATE, models_json_schema
 
 from offtake.connectors.registry import BUILT_IN, source_types
 
-Schema = dict[str, Any]
+JsonSchema = dict[str, Any]
 
 
 def connection_schema(
     *others: type[BaseModel], reference: str = DEFAULT_REF_TEMPLATE
-) -> tuple[Schema, Schema]:
+) -> tuple[JsonSchema, JsonSchema]:
     """The union, and the definitions that it and `others` need."""
     types = {name: entry.model for name, entry in sorted(source_types().items())}
     references, schema = models_json_schema(
@@ -33,6 +33,5 @@ def connection_schema(
         },
     }
     properties = {"type": {"enum": list(types)}}
-    return {"type": "object", "properties": properties, "oneOf": [*by_keys, by_url]}, schema[
-        "$defs"
-    ]
+    union = {"type": "object", "properties": properties, "oneOf": [*by_keys, by_url]}
+    return union, schema["$defs"]

@@ -24,6 +24,11 @@ def dumps(document: object) -> bytes:
     return _encoder.encode(document)
 
 
+def plain_decimal(value: Decimal) -> msgspec.Raw:
+    """Digit for digit, where the encoder would write 1.0E-20."""
+    return msgspec.Raw(f"{value:f}")
+
+
 def one_line(value: msgspec.Raw | bytes) -> bytes:
     """Valid JSON with its line breaks, which can only lie between tokens, taken out."""
     data = bytes(value)

@@ -3,7 +3,6 @@
 Everywhere else the count travels beside the bytes, from the reader that made them.
 """
 
-from pkgutil import resolve_name
 from typing import Protocol
 
 from offtake.engine.batch import count_lines
@@ -24,8 +23,9 @@ class RowCounter(Protocol):
 def counter_for(entry: TableObject) -> RowCounter:
     encoding = entry.encoding
     if encoding.format == "parquet":
-        footer: RowCounter = resolve_name("offtake.formats.parquet:FooterCounter")()
-        return footer
+        from offtake.formats.parquet import FooterCounter  # pyarrow is slow to import
+
+        return FooterCounter()
     return _LineCounter() if encoding.compression == "none" else _Unpacked(encoding.compression)
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import duckdb
 
 from offtake.model.errors import InvalidInput
+from offtake.model.names import quoted
 
 MEMORY_SETTING = "OFFTAKE_MODEL_MEMORY_MB"
 DEFAULT_MEMORY_MB = 256
@@ -74,4 +75,4 @@ def literal(text: str) -> str:
 
 
 def identifier(*parts: str) -> str:
-    return ".".join('"' + part.replace('"', '""') + '"' for part in parts)
+    return quoted('"', *parts)

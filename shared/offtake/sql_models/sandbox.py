@@ -23,9 +23,9 @@ from offtake.model.manifest import Column
 from offtake.model.schema import Table
 from offtake.sql_models import failures, lines
 from offtake.sql_models.database import Database, connect, identifier, literal
+from offtake.sql_models.decimals import refuse_rounding
 from offtake.sql_models.query import Names, Query
 from offtake.sql_models.result import field_of
-from offtake.sql_models.rounding import refuse_rounding
 from offtake.sql_models.scratch import Scratch
 from offtake.sql_models.walk import Node
 
@@ -179,9 +179,7 @@ class Sandbox:
                 f"{self._query.model.file}: DuckDB keeps the name {min(tables)[0]!r} for itself.",
                 fix="Rename the source.",
             ) from None
-        (text,) = database.execute("SELECT json_serialize_plan(?)", [self._query.text]).fetchall()[
-            0
-        ]
+        [(text,)] = database.execute("SELECT json_serialize_plan(?)", [self._query.text]).fetchall()
         plan: Node = json.loads(text.replace(":NAN", ":NaN"))
         return plan
 

@@ -19,7 +19,8 @@ from offtake.sync.history import landed_blocks
 from offtake.sync.records import Input
 
 if TYPE_CHECKING:
-    from offtake.connectors.files.connector import FileSetConnector, Listing
+    from offtake.connectors.files.connector import FileSetConnector
+    from offtake.connectors.files.listing import Listing
 
 
 async def _ignore(batch: Batch) -> None:

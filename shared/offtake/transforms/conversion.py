@@ -6,8 +6,7 @@ from collections.abc import Callable
 from decimal import Decimal
 from functools import partial
 
-import msgspec
-
+from offtake.documents.json import plain_decimal
 from offtake.model.errors import InexactValue
 from offtake.model.moment import parse_moment
 from offtake.model.schema import Field, Kind
@@ -38,11 +37,6 @@ def converter(field: Field) -> Converter:
     return lambda text: exact(trimmed) if (trimmed := text.strip()) else None
 
 
-def plain(number: Decimal) -> msgspec.Raw:
-    """Written out in full, where Decimal's own text would be 0E-10."""
-    return msgspec.Raw(f"{number:f}".encode())
-
-
 def misfit(file: str, line: int, field: Field, error: Unconvertible) -> InexactValue:
     return InexactValue(
         f"{file}, line {line:,}: {field.name!r} is declared {field.type}, so it must be {error}.",
@@ -61,14 +55,14 @@ def _integer(field: Field, text: str) -> int:
 def _decimal(field: Field, text: str) -> object:
     number = exact_number(text)
     if field.precision is None or field.scale is None:
-        return plain(number)
+        return plain_decimal(number)
     scaled = Decimal(f"{number:.{field.scale}f}")
     whole = field.precision - field.scale
     if scaled != number or (scaled and scaled.adjusted() >= whole):
         raise Unconvertible(
             f"a number with at most {whole} digits before the point and {field.scale} after it"
         )
-    return plain(scaled)
+    return plain_decimal(scaled)
 
 
 def _float(field: Field, text: str) -> float | str:

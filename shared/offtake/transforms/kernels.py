@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 
 from offtake.formats.arrow.columns import Vector
 from offtake.formats.arrow.text import Array
+from offtake.formats.arrow.typed import vector_of
 from offtake.model.schema import Field, Kind
 from offtake.model.type_words import integer_bits
 from offtake.model.values import Unconvertible
@@ -105,14 +106,9 @@ def _float(field: Field, texts: Array) -> Vector:
     # A double tells apart any two numbers of 15 digits. A longer one must be its shortest form.
     short = pc.less_equal(pc.binary_length(texts), 15)
     if not short.false_count:
-        return Vector(numbers, is_json=True, spell=_floats)
-    spelt = _floats(numbers)
+        return vector_of(numbers)
+    spelt = vector_of(numbers).spelled()
     return Vector(_where(pc.or_(short, pc.equal(spelt, texts)), spelt), is_json=True)
-
-
-def _floats(numbers: Array) -> Array:
-    joined = pa.array([msgspec.json.encode(numbers.to_pylist())[1:-1]], pa.string())
-    return _where(numbers.is_valid(), pc.split_pattern(joined, ",").values[: len(numbers)])
 
 
 def _date(field: Field, texts: Array) -> Vector:
@@ -126,14 +122,7 @@ def _moment(field: Field, texts: Array) -> Vector:
     pattern = f"{_DAY}[T ]{_CLOCK}" + (rf"(\.\d{{1,{scale}}})?" if scale else "")
     pattern += r"(Z|[+-](0\d|1[0-4])(:[0-5]\d)?)" if zoned else ""
     moments = _matching(pattern, texts).cast(pa.timestamp("us", "UTC" if zoned else None))
-    return Vector(moments, spell=_iso)
-
-
-def _iso(moments: Array) -> Array:
-    texts = moments.view(pa.timestamp("us")).cast(pa.string())
-    texts = pc.ascii_rtrim(pc.ascii_rtrim(texts, "0"), ".")
-    texts = pc.binary_replace_slice(texts, len("2026-01-31"), len("2026-01-31 "), "T")
-    return pc.binary_join_element_wise(texts, "+00:00", "") if moments.type.tz else texts
+    return vector_of(moments)
 
 
 def _time(field: Field, texts: Array) -> Vector:

@@ -10,25 +10,31 @@ import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from offtake.documents.raw import (
+    ARRAY,
+    NULL,
+    OBJECT,
+    Members,
+    elements,
+    encode_lines,
+    members,
+    opens,
+)
 from offtake.engine.batch import Batch, Lines, Read, Take
 from offtake.engine.discretion import discreetly, noted
 from offtake.engine.masks import not_met
 from offtake.engine.workers import in_order
 from offtake.formats.arrow.columns import Columns, Vector
-from offtake.formats.arrow.nested import Members, readable_json, records_of
-from offtake.formats.arrow.text import NULL, Array, cells_of, unquoted
+from offtake.formats.arrow.nested import readable_json, records_of
+from offtake.formats.arrow.text import Array, cells_of, unquoted
 from offtake.model.errors import ReadFailed
 from offtake.model.manifest import Column, Reading
 from offtake.model.masks import KeepLast, Mask, beneath, masked_table, rules_of, unproved
 from offtake.model.plan import Step
 from offtake.transforms.backlog import Backlog
 
-_BLOCK_BYTES = 64  # of SHA-256
+_SHA256_BLOCK = 64
 _TOKEN = pa.binary(64)
-_OBJECT, _ARRAY, _NULL = b"{[n"
-_encoder = msgspec.json.Encoder()
-_members = msgspec.json.Decoder(Members).decode
-_elements = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
 async def masked(step: Step, read: Read, take: Take) -> Reading:
@@ -51,7 +57,7 @@ async def masked(step: Step, read: Read, take: Take) -> Reading:
             records = records_of(batch.ndjson(), step.label)
             for masker in maskers:
                 masker.mask_objects(records, masker.mask.field)
-            return Lines(table, _encoder.encode_lines(records))
+            return Lines(table, encode_lines(records))
 
     async def pass_on(batch: Batch) -> None:
         # If the name is misspelt, these rows still hold the values that the mask was meant for.
@@ -139,17 +145,17 @@ class _Masker:
 
     def _mask_within(self, values: list[msgspec.Raw], path: str) -> list[msgspec.Raw]:
         """A path goes through arrays, however deep, to each object in them."""
-        starts = [memoryview(value)[0] for value in values]
-        objects = {at: _members(values[at]) for at, it in enumerate(starts) if it == _OBJECT}
-        arrays = {at: _elements(values[at]) for at, it in enumerate(starts) if it == _ARRAY}
-        if set(starts) - {_OBJECT, _ARRAY, _NULL}:
+        starts = [*map(opens, values)]
+        objects = {at: members(values[at]) for at, it in enumerate(starts) if it == OBJECT}
+        arrays = {at: elements(values[at]) for at, it in enumerate(starts) if it == ARRAY}
+        if set(starts) - {OBJECT, ARRAY, opens(NULL)}:
             self.missed = True
         self.mask_objects([*objects.values()], path)
         if arrays:
             done = iter(self._mask_within([*chain.from_iterable(arrays.values())], path))
             arrays = {at: [*islice(done, len(each))] for at, each in arrays.items()}
         for at, value in chain(objects.items(), arrays.items()):
-            values[at] = msgspec.Raw(_encoder.encode(value))
+            values[at] = msgspec.Raw(msgspec.json.encode(value))
         return values
 
     def _mask_whole(self, values: list[msgspec.Raw]) -> list[msgspec.Raw]:
@@ -179,9 +185,9 @@ def _tokens(texts: Array, key: bytes) -> Array:
 
     Copying the two hashes that have taken in the key is nearly three times as fast as `hmac`.
     """
-    if len(key) > _BLOCK_BYTES:
+    if len(key) > _SHA256_BLOCK:
         key = hashlib.sha256(key).digest()
-    block = key.ljust(_BLOCK_BYTES, b"\0")
+    block = key.ljust(_SHA256_BLOCK, b"\0")
     new_inner, new_outer = (
         hashlib.sha256(bytes(byte ^ pad for byte in block)).copy for pad in (0x36, 0x5C)
     )

@@ -5,16 +5,15 @@ from collections.abc import Mapping
 import msgspec
 import pyarrow as pa
 
+from offtake.documents.raw import NULL, encode_lines
 from offtake.engine.batch import Batch, Lines
 from offtake.formats.arrow.columns import Columns, Vector
 from offtake.formats.arrow.nested import readable_json, records_of
-from offtake.formats.arrow.text import NULL, Array, unquoted
+from offtake.formats.arrow.text import Array, unquoted
 from offtake.model.errors import InexactValue
 from offtake.model.schema import Field, Kind
 from offtake.model.type_words import declared_field
 from offtake.transforms.kernels import Misfit, typed
-
-_encode_lines = msgspec.json.Encoder().encode_lines
 
 
 def retyped(types: Mapping[str, str], label: str, batch: Batch) -> Batch:
@@ -37,7 +36,7 @@ def retyped(types: Mapping[str, str], label: str, batch: Batch) -> Batch:
         values = _typed(field, label, text).json().cast(pa.binary()).to_pylist()
         for record, value in zip(changed, values, strict=True):
             record[name] = msgspec.Raw(value or NULL)
-    return Lines(table, _encode_lines(records))
+    return Lines(table, encode_lines(records))
 
 
 def _typed(field: Field, label: str, texts: Array) -> Vector:

@@ -120,7 +120,7 @@ async def test_one_stream_where_ranges_cannot_apply(db, monkeypatch):
     assert await is_one_stream("t", ordered=True)
     assert await is_one_stream("t", where={"id": {"gt": [ROWS - 5]}})
     assert await is_one_stream("t", slots=1)
-    monkeypatch.setattr("offtake.connectors.postgres.ranges._TID_RANGE_SCANS_SINCE", 999)
+    monkeypatch.setattr("offtake.connectors.postgres.ranges.TID_RANGE_SCANS_SINCE", 999)
     assert await is_one_stream("t")
 
 

@@ -48,7 +48,7 @@ MAKERS = [
 @pytest.fixture
 def short_ranges(monkeypatch):
     monkeypatch.setattr("offtake.connectors.sqlite.scan._FIRST_ROWS", 3)
-    monkeypatch.setattr("offtake.connectors.sql.rows.BLOCK_BYTES", 2000)
+    monkeypatch.setattr("offtake.formats.arrow.columns.BLOCK_BYTES", 2000)
 
 
 def insert(db, columns, rows):
@@ -122,7 +122,7 @@ async def test_each_odd_value_among_gathered_ones(db, client, short_ranges, usua
 
 async def test_most_values_of_a_plain_table_never_become_python_objects(db, client, monkeypatch):
     insert(db, ["id INTEGER", "v TEXT"], [(n, n % 3 * "a" or None) for n in range(20_000)])
-    monkeypatch.setattr("offtake.connectors.sql.rows.BLOCK_BYTES", 10_000)
+    monkeypatch.setattr("offtake.formats.arrow.columns.BLOCK_BYTES", 10_000)
     by_row = []
     pack = "offtake.connectors.sqlite.scan._pack"
     monkeypatch.setattr(pack, lambda row: by_row.append(row) or msgspec.msgpack.encode(row))

@@ -11,9 +11,9 @@ from botocore.exceptions import HTTPClientError
 from offtake import s3
 from offtake.connectors.access import Access
 from offtake.connectors.files.connection import S3Connection
-from offtake.connectors.files.dialling import connector_args
 from offtake.connectors.files.pattern import Pattern
 from offtake.connectors.files.place import FileObject, changed
+from offtake.connectors.files.sockets import connector_args
 from offtake.model.errors import (
     AccessRefused,
     ReadInterrupted,

@@ -11,9 +11,9 @@ import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from offtake.connectors.files.header import kind_of
+from offtake.connectors.files.header import look_of
 from offtake.connectors.records import Selection, matcher
-from offtake.connectors.records.matching import Test
+from offtake.connectors.records.filters import Test
 from offtake.documents import json
 from offtake.engine.batch import Batch, Lines
 from offtake.formats.arrow.columns import Columns, Vector
@@ -153,15 +153,15 @@ def _is_unreadable(predicate: Predicate) -> Test | None:
     texts = {spelled(bound) for bound in bounds}
     read: Callable[[str], object]
     if any(type(bound) in (int, Decimal) for bound in bounds):
-        kind, read = "number", number_in
+        look, read = "number", number_in
     elif any(map(parse_moment, texts)):
-        kind, read = "date", parse_moment
+        look, read = "date", parse_moment
     else:
         return None
 
     def is_unreadable(text: str | None) -> bool:
         if not text or text.isspace() or text in texts or text in _ENDS or read(text) is not None:
             return False
-        return ordered or kind_of(text) == kind
+        return ordered or look_of(text) == look
 
     return is_unreadable

@@ -6,7 +6,6 @@ import stat
 from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import unquote, urlsplit
 
@@ -48,7 +47,9 @@ def _folder(prefix: str) -> str:
 
 
 Prefix = Annotated[str, AfterValidator(_folder)]
-Bucket = Annotated[Text, _shaped(r"[\w.-]{1,255}", "Give only the name, with no scheme or path.")]
+BucketName = Annotated[
+    Text, _shaped(r"[\w.-]{1,255}", "Give only the name, with no scheme or path.")
+]
 # The keys that say where the files are.
 _WHERE = {"path", "endpoint", "bucket", "container", "prefix"}
 _MAX_SHOWN = 300
@@ -121,7 +122,7 @@ class FilesConnection(FileSetConnection):
 
 class S3Connection(FileSetConnection):
     type: Literal["S3"] = "S3"
-    bucket: Bucket
+    bucket: BucketName
     prefix: Prefix = Field("", description="The folder that holds the files.")
     region: Annotated[Text, _shaped(r"[a-zA-Z0-9-]+", "Give one such as eu-west-1.")] | None = None
     endpoint: Annotated[Text, AfterValidator(_endpoint)] | None = None
@@ -178,9 +179,10 @@ def _not_there(path: Path, error: Exception) -> InvalidInput:
 def _sheets(path: Path) -> tuple[str, ...]:
     """None of a file that is no workbook. Whoever reads it reports its faults."""
     if split_ending(path.name)[1] == "xlsx" and path.is_file():
+        from offtake.connectors.files.workbook import sheet_names  # openpyxl is slow to import
+
         with suppress(OSError, OfftakeError), path.open("rb") as stream:
-            names = resolve_name("offtake.connectors.files.workbook:sheet_names")
-            return tuple(names(path.name, stream))
+            return tuple(sheet_names(path.name, stream))
     return ()
 
 

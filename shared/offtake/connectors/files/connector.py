@@ -7,8 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence, Set
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from functools import partial
 from itertools import chain, permutations
-from pkgutil import resolve_name
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, TypeVar
 
 from anyio import to_thread
 
@@ -23,19 +22,17 @@ from offtake.connectors.files.connection import (
 from offtake.connectors.files.contents import Contents, WatchedPlace
 from offtake.connectors.files.disk import Disk
 from offtake.connectors.files.endings import (
-    advice,
-    is_plain_text,
-    is_unread_data,
     packing,
     split_ending,
 )
 from offtake.connectors.files.fileset import FileSet
 from offtake.connectors.files.found import data_among, found_tables, is_bookkeeping
+from offtake.connectors.files.listing import Listing, folder_listing
 from offtake.connectors.files.packed import members
 from offtake.connectors.files.parts import FileRun, runs
 from offtake.connectors.files.pattern import EVERY_PARTITION, PARTITION, Pattern
 from offtake.connectors.files.place import FileObject, Place
-from offtake.connectors.files.source import FileStream
+from offtake.connectors.files.stream import FileStream
 from offtake.connectors.files.table import FileTable
 from offtake.engine.ports import Outlet
 from offtake.extras import needs_extra
@@ -55,21 +52,6 @@ from offtake.model.schema import Coverage, Schema, Table
 C = TypeVar("C", bound=FileSetConnection)
 
 _FAULTS_OF_ONE_TABLE = (ReadFailed, InexactValue, TooLarge, AccessRefused, MissingExtra)
-_COMPARED_FILES = 20
-_HEAD_BYTES = 4096
-
-
-class Listing(NamedTuple):
-    files: list[FileObject]  # by key
-    # Those of the table's folder that nothing says how to read.
-    strays: list[FileObject]
-
-    def warnings(self, label: str) -> tuple[str, ...]:
-        return tuple(
-            f"{label} leaves out {len(self.strays):,} of its folder's files, such as"
-            f" {first.key!r}, because their endings name no format."
-            for first in self.strays[:1]
-        )
 
 
 class FileSetConnector(ABC, Generic[C]):
@@ -232,22 +214,7 @@ class FileSetConnector(ABC, Generic[C]):
         # A folder of partitions is read as any folder is, without its writer's own files.
         if self._connection.tables and not table.match.endswith(EVERY_PARTITION):
             return Listing(files, [])
-        data = set(data_among(file.key for file in files))
-        strays = [file for file in files if not (file.key in data or is_bookkeeping(file.key))]
-        if unread := next((file.key for file in strays if is_unread_data(file.key)), None):
-            raise ReadFailed(
-                f"{unread!r} may hold rows of its folder's table, in a form that cannot be read.",
-                fix=f"{advice(unread)} Or leave it out with a pattern such as folder/*.csv.",
-            )
-        found = [file for file in files if file.key in data]
-        archives = [key for key in data if packing(key) == "zip"]
-        doubtful = archives if len(archives) < len(data) else []
-        if doubtful := doubtful or await _with_same_header(place, strays, found):
-            raise ReadFailed(
-                f"{min(doubtful)!r} may hold more rows of its folder's table, or a copy of them.",
-                fix="Say which files to read, with a pattern such as folder/*.csv or folder/*.",
-            )
-        return Listing(found, strays)
+        return await folder_listing(place, files)
 
     async def _refuse_lake_above(self, keys: list[str]) -> None:
         """A stored connection looks at nothing outside its own folder."""
@@ -281,20 +248,6 @@ def _unopened(name: str) -> Table:
     return Table(name=name, relation=name, kind="files", sampled=True)
 
 
-async def _with_same_header(
-    place: Place, strays: list[FileObject], data: list[FileObject]
-) -> list[str]:
-    """The .txt files that start as the table's first file does, as no README would."""
-
-    async def first_line(file: FileObject) -> list[bytes]:
-        head = await place.fetch(file, 0, min(file.size, _HEAD_BYTES)) if file.size else b""
-        return head.splitlines()[:1]
-
-    texts = [file for file in strays if is_plain_text(file.key)][:_COMPARED_FILES]
-    header = await first_line(data[0]) if texts and data else None
-    return [file.key for file in texts if header and await first_line(file) == header]
-
-
 async def _file_set(
     name: str,
     table: FileTable,
@@ -319,10 +272,9 @@ def _source(place: Place, file: FileObject) -> FileStream:
 
 
 def _sheet_names(source: FileStream) -> list[str]:
-    names: list[str] = resolve_name("offtake.connectors.files.workbook:sheet_names")(
-        source.name, source
-    )
-    return names
+    from offtake.connectors.files.workbook import sheet_names  # openpyxl is slow to import
+
+    return sheet_names(source.name, source)
 
 
 class FilesConnector(FileSetConnector[FilesConnection]):

@@ -12,9 +12,9 @@ from azure.storage.blob.aio import ContainerClient, ExponentialRetry
 
 from offtake.connectors.access import Access
 from offtake.connectors.files.connection import AzureBlobConnection
-from offtake.connectors.files.dialling import connector_args
 from offtake.connectors.files.pattern import Pattern
 from offtake.connectors.files.place import FileObject, changed
+from offtake.connectors.files.sockets import connector_args
 from offtake.engine.ports import CONNECT_SECONDS
 from offtake.model.errors import (
     DatabaseNotFound,

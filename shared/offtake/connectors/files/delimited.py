@@ -13,7 +13,7 @@ from offtake.connectors.files.escapes import escape_advice, likely_escape
 from offtake.connectors.files.header import data_column, total_label
 from offtake.connectors.files.layout import Layout, layout_of
 from offtake.connectors.files.scanner import Scanner, Span, line_breaks
-from offtake.connectors.files.source import FileStream
+from offtake.connectors.files.stream import FileStream
 from offtake.connectors.files.table import FileTable, option
 from offtake.formats.arrow.text import Array, content
 from offtake.model.errors import ReadFailed
@@ -47,8 +47,9 @@ def works_of(
     if layout.names:
         wanted = {field.name: field for field in fields_of(layout, table) if field.name in needed}
         spans = scanner.spans(layout.syntax, len(layout.names))
+        portion = partial(_portion, source, layout, table, wanted)
         # `map` keeps no span, where a loop would hold a long one while its rows are written.
-        yield from map(partial(partial, _portion, source, layout, table, wanted), spans)
+        yield from map(lambda span: partial(portion, span), spans)  # noqa: C417
 
 
 def _portion(
@@ -203,25 +204,29 @@ class _Rows:
             )
 
     def empty(self) -> list[int]:
-        """A spreadsheet saves a gap just as a database exports a record of nulls."""
-        keep = self._table.keep_empty_rows
-        if keep:
+        """The rows to skip. `,,` may be a spreadsheet's gap, or a database's record of nulls."""
+        if self._table.keep_empty_rows:
             return []
         is_empty = _BLANK_LINES.__contains__ if self._width == 1 else self._syntax.past_empty_rows
         found = _true_in_all(map(_is_blank, self.columns))
         rows = [row for row in found if is_empty(self._written[row][1])]
-        if rows and keep is None and not self._are_gaps(rows):
+        if not rows or self._table.keep_empty_rows is False:
+            return rows
+        if not self._are_gaps(rows):
             raise ReadFailed(
                 f"{self.where(rows[0])}: a row with no value could be a record, or only a gap.",
                 fix=f"To skip such rows, set {option(keepEmptyRows=False)}. To keep them, set"
                 f" {option(keepEmptyRows=True)}.",
             )
-        if rows and keep is None:
-            self._source.warn(_SKIPPED_EMPTY)
+        self._source.warn(_SKIPPED_EMPTY)
         return rows
 
     def _are_gaps(self, rows: list[int]) -> bool:
-        """In a sheet, a record has a value wherever all others do, and none follows the last."""
+        """Whether these empty rows cannot be records.
+
+        That takes a file that a spreadsheet may have saved, in which they all come at the end, or
+        some column has a value in every other row.
+        """
         if self._layout.is_sheet:
             return True
         if self._table.null_values or self._table.escape:  # so a database wrote it

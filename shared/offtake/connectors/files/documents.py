@@ -16,11 +16,11 @@ from typing import NoReturn
 
 import msgspec
 
-from offtake.connectors.files.source import FileStream
+from offtake.connectors.files.stream import FileStream
 from offtake.connectors.files.table import FileTable
 from offtake.connectors.records import Selection, one_line
-from offtake.connectors.records.selection import elements, members, only_members
 from offtake.connectors.records.size import ValueCount, has_too_many_values, too_many_values
+from offtake.documents.raw import elements, encode_lines, members, only_members
 from offtake.engine.batch import count_lines
 from offtake.model.errors import ReadFailed, TooLarge
 from offtake.model.limits import MAX_ROW_VALUES, MIB, setting_of
@@ -44,7 +44,6 @@ _INSTEAD = dict.fromkeys((b"/", b"#"), ", not a comment") | {
 _CUT_OFF = "The file may be cut off."
 
 _sequence = msgspec.json.Decoder(msgspec.Raw).decode_lines
-_encode_lines = msgspec.json.Encoder().encode_lines
 
 
 class _NotJson(ValueError):
@@ -81,7 +80,7 @@ class _Run:
 
     @cached_property
     def lines(self) -> list[bytes]:
-        data = _encode_lines(self._records)
+        data = encode_lines(self._records)
         lines = io.BytesIO(data).readlines()
         if len(lines) > len(self._records) or b"\r" in data:
             return [one_line(record) + b"\n" for record in self._records]
@@ -265,7 +264,7 @@ class _Cursor:
         )
 
 
-class Typed:
+class DeclaredTypes:
     """Applies a table's `types` to the members at the top of each object."""
 
     def __init__(self, table: FileTable) -> None:
@@ -288,13 +287,13 @@ class Typed:
                         values[field.name] = convert(text)
                     except Unconvertible as error:
                         raise misfit(source.name, run.line_of(place), field, error) from None
-        return _encode_lines(records)
+        return encode_lines(records)
 
 
 def blocks(
     source: FileStream,
     table: FileTable,
-    typed: Typed,
+    typed: DeclaredTypes,
     selection: Selection | None = None,
     added: Mapping[str, bytes] | None = None,
 ) -> Generator[bytes]:
@@ -335,7 +334,7 @@ def _with_members(data: bytes, added: Mapping[str, bytes]) -> Iterator[bytes]:
 def _selected(
     run: _Run,
     source: FileStream,
-    typed: Typed,
+    typed: DeclaredTypes,
     selection: Selection | None,
     added: Mapping[str, bytes],
 ) -> Iterator[bytes]:

@@ -1,29 +1,28 @@
-"""The files of one table: their fields, and their rows as batches."""
+"""The files of one table: their fields, and their rows as batches.
+
+Whatever reads columns is imported on first use, since pyarrow is slow to, and JSON does without it.
+"""
 
 from collections import Counter
-from collections.abc import Generator, Iterator, Sequence, Set
+from collections.abc import Collection, Generator, Iterator, Sequence, Set
 from contextlib import closing
-from functools import partial
-from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Protocol
 
-from anyio import CapacityLimiter, to_thread
+from anyio import to_thread
 
 from offtake.connectors.files import documents
 from offtake.connectors.files.endings import Format, advice, split_ending
-from offtake.connectors.files.members import NESTED, column_of, member_selection, narrowed
+from offtake.connectors.files.nested import NESTED, column_of, member_selection, narrowed
 from offtake.connectors.files.partitions import Partitions
 from offtake.connectors.files.place import FileObject, Place
-from offtake.connectors.files.source import FILES_AT_ONCE, FileStream, on_loop, preloaded
+from offtake.connectors.files.stream import FILES_AT_ONCE, FileStream, preloaded
 from offtake.connectors.files.table import FileTable
 from offtake.connectors.records import RecordWriter, Selection, infer_fields
-from offtake.connectors.records.selection import only_members
 from offtake.documents import json
-from offtake.engine.batch import Batch
+from offtake.documents.raw import only_members
 from offtake.engine.ports import Outlet
 from offtake.engine.tasks import task_group
-from offtake.engine.workers import in_order
-from offtake.model.errors import OfftakeError, ReadFailed, TooLarge
+from offtake.model.errors import ReadFailed, TooLarge
 from offtake.model.filter import Predicate, predicates
 from offtake.model.limits import MAX_COLUMNS, Limits
 from offtake.model.manifest import Column, Reading
@@ -32,12 +31,10 @@ from offtake.model.plan import Step
 from offtake.model.schema import Field, Kind, Table
 
 if TYPE_CHECKING:
-    from offtake.connectors.files.columns import ColumnChoice, Work
+    from offtake.connectors.files.columns import Work
 
-T = TypeVar("T")
 # The files that a step must read, and the columns of all of them. JSON has none.
 Survey = tuple[Sequence[FileObject], tuple[Field, ...] | None]
-_Attempt = tuple[list[Batch], Counter[str], OfftakeError | None]
 
 _FAMILIES = {
     "csv": "CSV",
@@ -47,12 +44,20 @@ _FAMILIES = {
     "parquet": "Parquet",
     "xlsx": "Excel",
 }
-_READERS = {"CSV": "delimited", "Excel": "workbook", "Parquet": "parquet"}
 # Discovery opens this many files of a table. A job opens them all.
 _DISCOVERED_FILES = 100
-_BUNDLED_FILES = 32
 _SAMPLED_FILES = 5
 _SAMPLED_RECORDS = 200
+
+
+class _ColumnReader(Protocol):
+    """The module for CSV, for workbooks or for Parquet. Its functions block."""
+
+    def fields(self, source: FileStream, table: FileTable) -> list[Field]: ...
+
+    def batches(
+        self, source: FileStream, table: FileTable, needed: Collection[str]
+    ) -> Iterator["Work"]: ...
 
 
 class FileSet:
@@ -78,12 +83,12 @@ class FileSet:
             raise ReadFailed(f"The files of {name!r} mix {kinds}.", fix="Narrow its `match`.")
         self._family = next(iter(families), "JSON")
         self._partitions = Partitions(table, files)
-        # The partitions' keys that are also a column of some file, where that column stands.
-        self._own: set[str] = set()
+        # The partitions' keys that some file also has as a column, whose values win.
+        self._shadowed: set[str] = set()
         if table.types.keys() - self._partitions.fields.keys() - other_columns:
-            self._refuse_types()
+            self._refuse_parquet_types()
 
-    def _refuse_types(self) -> None:
+    def _refuse_parquet_types(self) -> None:
         if self._family == "Parquet":
             raise ReadFailed(
                 f"{self._name!r} is Parquet, which has its own types.",
@@ -96,7 +101,7 @@ class FileSet:
             # A nested column's members are not listed, so a job must be free to name others.
             nested = any(field.kind in NESTED for field in fields)
             return self._schema(fields, sampled=nested or len(self._files) > _DISCOVERED_FILES)
-        typed = documents.Typed(self._table)
+        typed = documents.DeclaredTypes(self._table)
         seen = await to_thread.run_sync(self._sample, typed, self._files) if sample else ()
         by_name = {field.name: field for field in (*seen, *typed.fields)}
         return self._schema([by_name[name] for name in sorted(by_name)], sampled=True)
@@ -105,14 +110,14 @@ class FileSet:
         kept = await self._unpruned(step)
         if self._family == "JSON":
             if len(kept) < len(self._files):
-                typed = documents.Typed(self._table)
+                typed = documents.DeclaredTypes(self._table)
                 await to_thread.run_sync(self._sample, typed, kept or self._files[:1])
-                kept = await self._unpruned(step) if self._own else kept
+                kept = await self._unpruned(step) if self._shadowed else kept
             return kept, None
         table = self._schema(await self._fields(kept or self._files[:1], step), sampled=False)
         named = (*(step.fields or ()), *(condition.field for condition in step.conditions))
         if len(kept) < len(self._files) and not (
-            table.fields and all(column_of(table, name) for name in named) and not self._own
+            table.fields and all(column_of(table, name) for name in named) and not self._shadowed
         ):
             # The files that were left out may have the missing column, or one that would pass.
             self._warnings.clear()
@@ -137,8 +142,7 @@ class FileSet:
             wanted |= set(filtered if members else ())
             fields = [narrowed(step, table, field) for field in fields if field in wanted]
         declared = out.declare(self._schema(fields, sampled=True) if members else table)
-        choose = resolve_name("offtake.connectors.files.columns:ColumnChoice")
-        await self._write(choose(declared, self._predicates(step, table), members), kept, out)
+        await self._write(declared, self._predicates(step, table), members, kept, out)
         if members and step.fields:
             fields = [
                 table.field(n) or Field(name=n, type="any", kind=Kind.ANY) for n in step.fields
@@ -149,7 +153,9 @@ class FileSet:
 
     async def _unpruned(self, step: Step) -> Sequence[FileObject]:
         """Without the files whose folders fail a filter."""
-        fields = [field for name, field in self._partitions.fields.items() if name not in self._own]
+        fields = [
+            field for name, field in self._partitions.fields.items() if name not in self._shadowed
+        ]
         table = self._schema(fields, sampled=False)
         if not (tests := self._predicates(step, table)):
             return self._files
@@ -162,8 +168,9 @@ class FileSet:
         }
         if not judged:
             return self._files
+        from offtake.connectors.files.columns import passing
+
         files = [*judged]
-        passing = resolve_name("offtake.connectors.files.columns:passing")
         passed = await to_thread.run_sync(
             passing, tests, [*judged.values()], lambda row: f"The folder of {files[row].path!r}"
         )
@@ -173,7 +180,7 @@ class FileSet:
     async def _read_documents(
         self, step: Step, files: Sequence[FileObject], out: Outlet
     ) -> Reading:
-        typed = documents.Typed(self._table)
+        typed = documents.DeclaredTypes(self._table)
         pruned = len(files) < len(self._files)
         table = self._schema(typed.fields, sampled=True)
         # Selecting is the heavy part, so it happens in the thread and not in the writer.
@@ -182,7 +189,7 @@ class FileSet:
             step.model_copy(update={"fields": None, "conditions": ()}), table, out
         )
         with closing(self._records(files, typed, selection)) as blocks:
-            while (block := await _next(blocks)) is not None:
+            while (block := await to_thread.run_sync(next, blocks, None)) is not None:
                 await writer.write_selected(block)
         unseen = (
             f"No record of {step.label} has the field {name!r}, which its `types` names."
@@ -197,78 +204,48 @@ class FileSet:
         return Reading(fields=tuple(columns), warnings=reading.warnings)
 
     def _records(
-        self, files: Sequence[FileObject], typed: documents.Typed, selection: Selection
+        self, files: Sequence[FileObject], typed: documents.DeclaredTypes, selection: Selection
     ) -> Generator[bytes]:
         chosen = None if selection.keeps_all else selection
-        for file, source in zip(files, preloaded(map(self._source, files)), strict=True):
+        for file, source in self._opened(files):
             added = self._partitions.values(file)
             with closing(documents.blocks(source, self._table, typed, chosen, added)) as blocks:
                 for block in blocks:
                     self.rows[file.key] += block.count(b"\n")
                     yield block
 
-    def _sample(self, typed: documents.Typed, files: Sequence[FileObject]) -> tuple[Field, ...]:
+    def _sample(
+        self, typed: documents.DeclaredTypes, files: Sequence[FileObject]
+    ) -> tuple[Field, ...]:
         records: list[bytes] = []
         for source in map(self._source, files[:_SAMPLED_FILES]):
             with closing(documents.blocks(source, self._table, typed)) as blocks:
                 records += next(blocks).splitlines()[:_SAMPLED_RECORDS]
         keys = only_members(frozenset(self._partitions.fields))
-        self._own.update(*map(keys.decode, records))
-        folders = {name: "" for name in self._partitions.fields if name not in self._own}
+        self._shadowed.update(*map(keys.decode, records))
+        folders = {name: "" for name in self._partitions.fields if name not in self._shadowed}
         return infer_fields([*records, json.dumps(folders)])
 
     async def _write(
-        self, choice: "ColumnChoice", files: Sequence[FileObject], out: Outlet
+        self,
+        table: Table,
+        tests: Sequence[Predicate],
+        members: Selection | None,
+        files: Sequence[FileObject],
+        out: Outlet,
     ) -> None:
-        """Faults keep their place among the rows, so the first in the file is the one reported."""
+        from offtake.connectors.files.bundles import write_columns
+        from offtake.connectors.files.columns import ColumnChoice
+
+        choice = ColumnChoice(table, tests, members)
         warnings: list[tuple[str, set[str]]] = []
-        with_constants = resolve_name("offtake.connectors.files.columns:with_constants")
-        merged = resolve_name("offtake.connectors.files.columns:merged")
 
-        def bundles() -> Generator[list[tuple[str, "Work"]]]:
-            """Small files go together, as each hand-over to a thread costs more than they do."""
-            bundle: list[tuple[str, Work]] = []
-            try:
-                for file, source in zip(files, preloaded(map(self._source, files)), strict=True):
-                    warnings.append((source.name, source.warnings))
-                    values = self._partitions.values(file)
-                    is_small = self._family == "CSV" and source.is_small()
-                    for work in self._reader().batches(source, self._table, choice.needed):
-                        bundle.append((file.key, partial(with_constants, values, work)))
-                        if not is_small or len(bundle) == _BUNDLED_FILES:
-                            yield bundle
-                            bundle = []
-            except OfftakeError as error:
-                bundle.append(("", partial(_fail, error)))
-            yield bundle
+        def works_of(source: FileStream) -> Iterator["Work"]:
+            warnings.append((source.name, source.warnings))
+            return self._reader().batches(source, self._table, choice.needed)
 
-        def attempt(bundle: list[tuple[str, "Work"]]) -> _Attempt:
-            batches, rows = [], Counter[str]()
-            try:
-                for key, work in bundle:
-                    batches.append(choice.apply(work()))
-                    rows[key] += batches[-1].rows
-            except OfftakeError as error:
-                return batches, rows, error
-            return merged(batches), rows, None
-
-        async def write(outcome: _Attempt) -> None:
-            batches, rows, error = outcome
-            self.rows.update(rows)
-            for batch in batches:
-                await out.write(batch)
-            if error:
-                raise error
-
-        def put_all() -> None:
-            """In one thread from start to end, since each that reads keeps a heap of that size."""
-            with closing(bundles()) as waiting:
-                for bundle in filter(None, waiting):
-                    on_loop(partial(put, bundle))
-
-        async with in_order(attempt, write) as put:
-            # It waits on the consumer, so it must not use up a thread that the consumer needs.
-            await to_thread.run_sync(put_all, limiter=CapacityLimiter(1))
+        opened = self._opened(files)
+        self.rows = await write_columns(opened, works_of, self._partitions, choice, out)
         for name, found in warnings:
             for warning in found:
                 self._warnings.setdefault(warning, []).append(name)
@@ -283,9 +260,9 @@ class FileSet:
             for file in waiting:
                 found = await to_thread.run_sync(reader.fields, self._source(file), self._table)
                 if any(field.name in self._table.types for field in found):
-                    self._refuse_types()
+                    self._refuse_parquet_types()
                 own = self._partitions.fields.keys() & {field.name for field in found}
-                self._own |= own
+                self._shadowed |= own
                 added = (f for f in self._partitions.fields_of(file) if found and f.name not in own)
                 headers.setdefault((*found, *added), []).append(file.path)
 
@@ -372,9 +349,21 @@ class FileSet:
         name = self._name
         return Table(name=name, relation=name, kind="files", fields=tuple(fields), sampled=sampled)
 
-    def _reader(self) -> Any:
-        """Imported on first use, since pyarrow is slow to, and JSON does without it."""
-        return resolve_name(f"offtake.connectors.files.{_READERS[self._family]}")
+    def _reader(self) -> _ColumnReader:
+        if self._family == "Excel":
+            from offtake.connectors.files import workbook
+
+            return workbook
+        if self._family == "Parquet":
+            from offtake.connectors.files import parquet
+
+            return parquet
+        from offtake.connectors.files import delimited
+
+        return delimited
+
+    def _opened(self, files: Sequence[FileObject]) -> Iterator[tuple[FileObject, FileStream]]:
+        return zip(files, preloaded(map(self._source, files)), strict=True)
 
     def _source(self, file: FileObject) -> FileStream:
         return FileStream(self._place, file, self._format(file), self._max_row_bytes)
@@ -386,14 +375,6 @@ class FileSet:
             f"The ending of {file.path!r} names no format that can be read.",
             fix=f"{advice(file.path)} Or narrow the table's `match`.",
         )
-
-
-async def _next(items: Iterator[T]) -> T | None:
-    return await to_thread.run_sync(lambda: next(items, None))
-
-
-def _fail(error: OfftakeError) -> NoReturn:
-    raise error
 
 
 def _widest(one: Field, other: Field) -> Field:

@@ -5,14 +5,14 @@ from collections.abc import Collection, Iterable, Sequence
 from itertools import pairwise
 
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
-_KINDS = {
+_LOOKS = {
     "number": r"[-+(\u2212]?[$€£¥]? ?-?\.?\d[\d.,'\s]*(?:e[-+]?\d+)? ?[$€£¥)]?",
     "date": rf"(?:{_MONTH}\W+)?[^\w\s]{{0,2}} ?\d(?:[\d\W]|{_MONTH}|t(?=\d))*+(?:z|utc|[ap]m)?",
     "boolean": r"true|false",
     "address": r"[^@\s]+@\S+|[a-z]+://\S+",
     "digest": r"[\da-f-]{24,}",
 }
-_KIND = re.compile("|".join(f"(?P<{name}>{each})" for name, each in _KINDS.items()), re.IGNORECASE)
+_LOOK = re.compile("|".join(f"(?P<{name}>{each})" for name, each in _LOOKS.items()), re.IGNORECASE)
 _YEAR = re.compile(r"(18|19|20)\d\d|2100")
 _NEAR_A_YEAR = re.compile(r"[12]\d{3}")
 _TOTALS = ("total", "totals", "grand total", "sum")
@@ -35,7 +35,7 @@ def data_column(first: Sequence[str], below: Sequence[Sequence[str]]) -> int | N
 
 def is_figure(cell: str) -> bool:
     """A number, a price, a date or a time, as any country writes it."""
-    return kind_of(cell) in ("number", "date")
+    return look_of(cell) in ("number", "date")
 
 
 def are_figures(cells: Iterable[str]) -> bool:
@@ -61,8 +61,8 @@ def total_label(row: Sequence[str]) -> int | None:
 
 
 def _is_like(name: str, values: list[str]) -> bool:
-    if kind := kind_of(name):
-        return not values or any(kind_of(value) == kind for value in values)
+    if look := look_of(name):
+        return not values or any(look_of(value) == look for value in values)
     if _DIGITS.search(name):  # a code, such as SKU-17
         shape = _DIGITS.sub("0", name)
         if any(value != name and _DIGITS.sub("0", value) == shape for value in values):
@@ -70,8 +70,9 @@ def _is_like(name: str, values: list[str]) -> bool:
     return values.count(name) > 1
 
 
-def kind_of(cell: str) -> str | None:
-    match = _KIND.fullmatch(cell.strip()[:200])
+def look_of(cell: str) -> str | None:
+    """A key of `_LOOKS`, or None for ordinary text."""
+    match = _LOOK.fullmatch(cell.strip()[:200])
     return match and match.lastgroup
 
 

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from offtake.connectors.files.header import data_column, starts_with_units
 from offtake.connectors.files.sample import FirstLines
 from offtake.connectors.files.scanner import HEAD_BYTES, Scanner, line_breaks
-from offtake.connectors.files.source import FileStream
+from offtake.connectors.files.stream import FileStream
 from offtake.connectors.files.syntax import Data, Syntax
 from offtake.connectors.files.table import FileTable, option
 from offtake.formats.arrow.text import Array

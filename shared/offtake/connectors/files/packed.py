@@ -5,7 +5,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pkgutil import resolve_name
+from functools import partial
 from typing import IO, Any
 
 from isal import igzip, isal_zlib
@@ -31,17 +31,19 @@ DAMAGE: Any = (
 )
 
 
-def _by_arrow(codec: str) -> Callable[[Any], Any]:
+def _by_arrow(codec: str, stream: Any) -> Any:
     """Arrow fails at a stream that is cut off, where zstandard just stops."""
-    return lambda stream: resolve_name("pyarrow:CompressedInputStream")(stream, codec)
+    import pyarrow as pa  # slow to import, and JSON does without it
+
+    return pa.CompressedInputStream(stream, codec)
 
 
 _OPENERS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "gz": ("gzip", igzip.open),
     "xz": ("xz", lzma.open),
-    "bz2": ("bzip2", _by_arrow("bz2")),
-    "zst": ("zstd", _by_arrow("zstd")),
-    "zstd": ("zstd", _by_arrow("zstd")),
+    "bz2": ("bzip2", partial(_by_arrow, "bz2")),
+    "zst": ("zstd", partial(_by_arrow, "zstd")),
+    "zstd": ("zstd", partial(_by_arrow, "zstd")),
 }
 
 

@@ -12,12 +12,12 @@ import pyarrow.parquet as pq
 
 from offtake.connectors.files.columns import Portion, Work
 from offtake.connectors.files.int96 import unwrapped
-from offtake.connectors.files.source import FileStream
+from offtake.connectors.files.stream import FileStream
 from offtake.connectors.files.table import FileTable
 from offtake.connectors.records.size import too_many_values
-from offtake.formats.arrow.columns import Vector
+from offtake.formats.arrow.columns import Vector, batch_bytes
 from offtake.formats.arrow.text import Array
-from offtake.formats.arrow.typed import Unwritable, batch_bytes, type_of, vector_of
+from offtake.formats.arrow.typed import Unwritable, type_of, vector_of
 from offtake.model.errors import InexactValue, ReadFailed
 from offtake.model.limits import MAX_ROW_VALUES, MIB
 from offtake.model.schema import Field

@@ -1,8 +1,9 @@
 """A table's parts, as runs of its files in the order of their keys."""
 
 import json
+from collections import defaultdict
 from collections.abc import Sequence
-from itertools import accumulate, groupby
+from itertools import accumulate
 from typing import NamedTuple, Self
 
 from offtake.connectors.files.place import FileObject
@@ -16,7 +17,6 @@ class FileRun(NamedTuple):
     # The columns of all the table's files, which every part has. None for JSON.
     fields: tuple[Field, ...] | None
 
-    # By the standard library, whose JSON alone can carry a file name that is not UTF-8.
     @classmethod
     def of(cls, bounds: str) -> Self:
         files, fields = json.loads(bounds)
@@ -25,6 +25,7 @@ class FileRun(NamedTuple):
 
     @property
     def bounds(self) -> str:
+        """By the standard library, whose JSON alone can carry a file name that is not UTF-8."""
         columns = None if self.fields is None else [field.document() for field in self.fields]
         return json.dumps([self.files, columns])
 
@@ -39,10 +40,8 @@ def runs(
     sizes = [file.size or 1 for file in files]
     total = sum(sizes)
     count = part_count(parts, size_bytes=total)
-    numbers = (
-        (2 * end - size) * count // (2 * total)
-        for size, end in zip(sizes, accumulate(sizes), strict=True)
-    )
-    grouped = groupby(zip(numbers, files, strict=True), key=lambda pair: pair[0])
-    found = (FileRun(files=tuple(file for _, file in run), fields=fields) for _, run in grouped)
+    by_part = defaultdict(list)
+    for file, size, end in zip(files, sizes, accumulate(sizes), strict=True):
+        by_part[(2 * end - size) * count // (2 * total)].append(file)
+    found = (FileRun(tuple(run), fields) for run in by_part.values())
     return [TablePart(bounds=run.bounds, warnings=warnings) for run in found]

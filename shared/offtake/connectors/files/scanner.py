@@ -5,17 +5,16 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from offtake.connectors.files.source import FileStream
+from offtake.connectors.files.stream import FileStream
 from offtake.connectors.files.syntax import Data, Syntax
 from offtake.connectors.files.table import option
+from offtake.formats.arrow.columns import batch_bytes
 from offtake.model.errors import ReadFailed, TooLarge
 from offtake.model.limits import KIB, MAX_COLUMNS, MIB, setting_of
 
 HEAD_BYTES = 4 * MIB
-_SPAN_BYTES = MIB
-# Each column of a span has a cost of its own, so a wide file needs longer ones.
-_BYTES_A_COLUMN = 4 * KIB
-_LONGEST_SPAN = 8 * MIB
+# A block of delimited text holds about this many times the values of a block of JSON.
+_DENSITY = 4
 # The last span has at least this much, so that its last row can be judged beside others.
 _MARGIN = 64 * KIB
 _LINE = re.compile(rb"[^\r\n]*+(?:\r\n?|\n)")
@@ -92,7 +91,7 @@ class Scanner:
         return span
 
     def spans(self, syntax: Syntax, width: int) -> Iterator[Span]:
-        size = min(max(_SPAN_BYTES, width * _BYTES_A_COLUMN), _LONGEST_SPAN)
+        size = batch_bytes(width // _DENSITY, least=1)
         while self._buffer_or_more():
             yield self._span(syntax, size)
 

@@ -28,7 +28,7 @@ from offtake.connectors.files.header import total_label
 from offtake.connectors.files.layout import Layout, layout_of
 from offtake.connectors.files.packed import DAMAGE
 from offtake.connectors.files.scanner import Scanner
-from offtake.connectors.files.source import FileStream
+from offtake.connectors.files.stream import FileStream
 from offtake.connectors.files.table import FileTable, option
 from offtake.formats.arrow.spool import temporary_writes
 from offtake.model.errors import ReadFailed, TooLarge

@@ -20,14 +20,17 @@ async def split(
     find = Find(step, identity)
     whole = find.command()
     counting = {"count": step.relation, "query": whole.get("filter", {})}
-    counting |= {key: whole[key] for key in whole.keys() & {"collation"}}
+    if "collation" in whole:
+        counting["collation"] = whole["collation"]
     rows = int((await session.command(counting))["n"])
     count = part_count(parts, rows=rows) if rows else 1
     cuts: list[str] = []
     for number in range(1, count):
-        skipped = rows * number // count - rows * (number - 1) // count
+        size = rows * number // count - rows * (number - 1) // count
+        # The search starts past the last cut, which is the first document of this part.
+        skipped = size - 1 if cuts else size
         command = find.command(*(id_bound("$gt", cut) for cut in cuts[-1:]), by_id=True)
-        command |= {"projection": BY_ID, "skip": skipped - bool(cuts), "limit": 1}
+        command |= {"projection": BY_ID, "skip": skipped, "limit": 1}
         found = (await session.fetch(command | {"singleBatch": True})).documents
         if not found:
             break

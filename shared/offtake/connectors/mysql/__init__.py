@@ -1,1 +1,1 @@
-"""MySQL and MariaDB. The server writes the JSON, and its bytes pass through untouched."""
+"""MySQL and MariaDB. Rows are cut from the wire straight into Arrow columns."""

@@ -56,7 +56,7 @@ async def find_schema(session: MysqlSession) -> Schema:
     for name in doubtful:
         if found := await find_relation(session, *name):
             relations[name] = found
-        elif name not in relations and await session.fetch(_TABLES.format(_named(*name))):
+        elif name not in relations and await session.fetch(_TABLES.format(is_named(*name))):
             spelling = _table_name(session, *name)
             unreadable.append(Table(name=spelling, namespace=name[0], relation=name[1]))
     return Schema(
@@ -79,12 +79,13 @@ async def _may_read_any_table(session: MysqlSession) -> bool:
     return True
 
 
-def _named(namespace: str, name: str) -> str:
+def is_named(namespace: str, name: str) -> str:
+    """The condition that finds one table in information_schema."""
     return f"table_schema = {text(namespace)} AND table_name = {text(name)}"
 
 
 async def find_relation(session: MysqlSession, namespace: str, name: str) -> MysqlRelation | None:
-    relations, _ = await _describe(session, _named(namespace, name))
+    relations, _ = await _describe(session, is_named(namespace, name))
     # information_schema may compare without case where the server does not.
     return relations.get((namespace, name))
 

@@ -12,26 +12,25 @@ from offtake.connectors.mysql.binlog.reader import BinlogReader, check_log
 from offtake.connectors.mysql.catalog import MysqlRelation, find_relation, find_schema
 from offtake.connectors.mysql.connection import MysqlConnection
 from offtake.connectors.mysql.dialect import MysqlDialect, holds
-from offtake.connectors.mysql.errors import DENIED, NO_SUCH_TABLE
+from offtake.connectors.mysql.errors import DENIED
 from offtake.connectors.mysql.packets import LONGEST_ROW, Packets, WireRows
 from offtake.connectors.mysql.parts import conditions, split
 from offtake.connectors.mysql.session import MysqlSession, connect
-from offtake.connectors.mysql.snapshot import hold_steady, name_of
+from offtake.connectors.mysql.snapshot import hold_steady, lock_definitions, name_of
 from offtake.connectors.mysql.statement import describe_query
-from offtake.connectors.mysql.types import quote
 from offtake.connectors.mysql.values import Values
 from offtake.connectors.sql.kept import KeptSession
 from offtake.connectors.sql.query import reading, select, table_gone
-from offtake.connectors.sql.rows import batch_bytes
 from offtake.connectors.sql.stall import server_limit, server_stall_seconds
 from offtake.engine.capture import Changes, LogCheck
 from offtake.engine.ports import BLOCK_BYTES, Outlet
 from offtake.engine.read import row_too_large
-from offtake.formats.arrow.columns import Columns
+from offtake.formats.arrow.columns import Columns, batch_bytes
 from offtake.model.consistency import Consistency
 from offtake.model.errors import InexactValue, ReadFailed
 from offtake.model.filter import Like, OneOf
 from offtake.model.manifest import Reading
+from offtake.model.names import quoted
 from offtake.model.parts import Parts, TablePart
 from offtake.model.plan import Step
 from offtake.model.schema import Schema, Table
@@ -64,9 +63,7 @@ class MysqlConnector:
 
     async def split(self, step: Step, parts: Parts) -> Sequence[TablePart]:
         async with self._connect(step.label) as session:
-            found = await find_relation(session, step.namespace or session.database, step.relation)
-            if found is None:
-                raise table_gone(step)
+            found = await _relation(session, step)
             dialect = MysqlDialect(found, await _unheld(session, step, found))
             return await split(session, dialect, step, found, parts)
 
@@ -76,16 +73,10 @@ class MysqlConnector:
                 result = await describe_query(session, step.table, step.query)
                 await _stream(session, step, result, out)
                 return reading(step, result.table)
-            namespace = step.namespace or session.database
-            name = f"{quote(namespace)}.{quote(step.relation)}"
-            # This keeps the table's definition as it is until the transaction ends.
-            lock = await session.attempt(f"SELECT 1 FROM {name} LIMIT 0", NO_SUCH_TABLE + DENIED)
-            if lock is None or not (
-                found := await find_relation(session, namespace, step.relation)
-            ):
-                raise table_gone(step)
+            await lock_definitions(session, [step])
+            found = await _relation(session, step)
             warnings = []
-            every_field = f"SELECT * FROM {name} LIMIT 0"
+            every_field = f"SELECT * FROM {quoted('`', *name_of(session, step))} LIMIT 0"
             if step.fields is None and await session.attempt(every_field, DENIED) is None:
                 warnings.append(f"{step.label}: * leaves out fields that this login may not read.")
             await _stream(session, step, found, out, self._narrowed(step))
@@ -160,9 +151,7 @@ class MysqlLogLane(MysqlLane):
 
     async def spell_keys(self, step: Step) -> Columns:
         async with self._connect(step.label) as session:
-            relation = await find_relation(session, *name_of(session, step))
-            if relation is None:
-                raise table_gone(step)
+            relation = await _relation(session, step)
             table = relation.table.with_fields(step.selected(relation.table))
             outputs = MysqlDialect(relation, set()).outputs(table.fields)
             await session.start(
@@ -176,6 +165,13 @@ class MysqlLogLane(MysqlLane):
 
     def _narrowed(self, step: Step) -> list[str]:
         return [] if step.row_keys is None else [among(self.log.key_of(step), step.row_keys)]
+
+
+async def _relation(session: MysqlSession, step: Step) -> MysqlRelation:
+    found = await find_relation(session, *name_of(session, step))
+    if found is None:
+        raise table_gone(step)
+    return found
 
 
 async def _stream(
@@ -199,8 +195,9 @@ async def _stream(
     within = await conditions(session, step, relation)
     await session.start(select(dialect, step, relation.table, [*within, *also]))
     packets, most = Packets(), min(out.max_row_bytes, LONGEST_ROW)
+    enough = batch_bytes(len(table.fields), least=1, most=2)
     while not packets.ended:
-        if packets.whole_bytes >= batch_bytes(len(table.fields)):
+        if packets.whole_bytes >= enough:
             await write(packets.take())
         await session.receive(packets)
         if packets.unfinished_bytes > most + BLOCK_BYTES:
@@ -226,6 +223,7 @@ def _refuse_losses(step: Step, warnings: set[str]) -> None:
 async def _unheld(
     session: MysqlSession, step: Step, relation: MysqlRelation
 ) -> set[tuple[str, str]]:
+    """Each field and text of a filter that the field's character set cannot hold."""
     doubtful = []
     for predicate in step.predicates(relation.table):
         column = relation.columns[predicate.field.name]

@@ -5,7 +5,7 @@ from decimal import Decimal
 from functools import partial
 from itertools import takewhile
 
-from offtake.connectors.mysql.catalog import MysqlRelation
+from offtake.connectors.mysql.catalog import MysqlRelation, is_named
 from offtake.connectors.mysql.dialect import MysqlDialect
 from offtake.connectors.mysql.session import MysqlSession
 from offtake.connectors.mysql.types import MysqlColumn, binary, text
@@ -15,14 +15,13 @@ from offtake.model.parts import Parts, TablePart
 from offtake.model.plan import Step
 from offtake.model.schema import Table
 
-# Those that compare with a literal as they sort. An ENUM, for one, sorts by its member's number.
+# These types compare with a literal as they sort. An ENUM, for one, sorts by its member's number.
 _NUMBERS = {"tinyint", "smallint", "mediumint", "int", "bigint", "decimal", "year"}
 _STRINGS = {"char", "varchar", "binary", "varbinary"}
-_SPELLED = {"date", "datetime", "timestamp", "uuid"}
+_BY_TEXT = {"date", "datetime", "timestamp", "uuid"}
 
 _INVALID_DATE = 1525  # MySQL stores some that it will not compare with
 
-_NAMED = "table_schema = {} AND table_name = {}"
 _SIZE = "SELECT data_length FROM information_schema.tables WHERE {}"
 _ORDER = """
     SELECT column_name, column_type, collation_name FROM information_schema.columns WHERE {}
@@ -32,7 +31,7 @@ _ORDER = """
 async def split(
     session: MysqlSession, dialect: MysqlDialect, step: Step, relation: MysqlRelation, parts: Parts
 ) -> list[TablePart]:
-    table, usable = relation.table, _NUMBERS | _STRINGS | _SPELLED
+    table, usable = relation.table, _NUMBERS | _STRINGS | _BY_TEXT
     key = [*takewhile(lambda name: relation.columns[name].base in usable, table.primary_key)]
     if not key:
         return []
@@ -62,12 +61,13 @@ async def conditions(session: MysqlSession, step: Step, relation: MysqlRelation)
 
 
 async def _order(session: MysqlSession, table: Table, key: Sequence[str]) -> list[object]:
+    """The type and the collation of each of the key's columns."""
     listed = await session.fetch(_ORDER.format(_named(table)))
     return [*sorted((row for row in listed if row[0] in key), key=repr)]
 
 
 def _named(table: Table) -> str:
-    return _NAMED.format(text(table.namespace or ""), text(table.relation))
+    return is_named(table.namespace or "", table.relation)
 
 
 def _literals(columns: Sequence[MysqlColumn], cut: Cut) -> list[str]:
@@ -77,7 +77,7 @@ def _literals(columns: Sequence[MysqlColumn], cut: Cut) -> list[str]:
 def _literal(column: MysqlColumn, value: str) -> str:
     if column.base in _NUMBERS:
         return f"{Decimal(value):f}"
-    if column.base in _SPELLED:
+    if column.base in _BY_TEXT:
         return text(value)
     # The stored bytes, in the column's own character set. Its collation then decides.
     return f"_{column.charset or 'binary'} {binary(bytes.fromhex(value))}"

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from offtake.model.names import quoted
 from offtake.model.schema import Field, Kind
 
 KINDS = {
@@ -30,7 +31,7 @@ _LOSSLESS = (None, "latin1", "utf8", "utf8mb3", "utf8mb4", "ucs2", "utf16", "utf
 
 
 def quote(name: str) -> str:
-    return "`" + name.replace("`", "``") + "`"
+    return quoted("`", name)
 
 
 def binary(data: bytes) -> str:

@@ -12,7 +12,16 @@ import pyarrow.compute as pc
 
 from offtake.connectors.sql.rows import inexact
 from offtake.formats.arrow.columns import Columns, Vector
-from offtake.formats.arrow.text import Array, are_json, base64_of, content, longest, one_line
+from offtake.formats.arrow.text import (
+    Array,
+    appended,
+    are_json,
+    base64_of,
+    content,
+    longest,
+    one_line,
+    trimmed_fractions,
+)
 from offtake.model.plan import Step
 from offtake.model.schema import Field, Kind, Table
 
@@ -22,7 +31,7 @@ _DATE = len("2024-01-31")
 
 
 class Values:
-    """For the table's fields, each selected by `Column.output`."""
+    """For the table's fields, each selected by `MysqlColumn.output`."""
 
     def __init__(self, step: Step, table: Table, mariadb: bool, max_packet: int) -> None:
         self._step = step
@@ -77,15 +86,14 @@ class Values:
 
 
 def _trimmed(field: Field, texts: Array) -> Array:
-    """With no zeros at the end of a fraction."""
-    return pc.ascii_rtrim(pc.ascii_rtrim(texts, "0"), ".") if field.scale else texts
+    return trimmed_fractions(texts) if field.scale else texts
 
 
 def _iso(field: Field, texts: Array) -> Array:
     """A date with a zero month or day is no moment, and stays as the server wrote it."""
     moments = pc.binary_replace_slice(_trimmed(field, texts), _DATE, _DATE + 1, "T")
     if field.kind is Kind.INSTANT:
-        moments = pc.binary_join_element_wise(moments, "+00:00", "")
+        moments = appended(moments, "+00:00")
     if b"-00" not in content(texts).to_pybytes():
         return moments
     return pc.if_else(pc.match_substring(texts, "-00"), texts, moments)

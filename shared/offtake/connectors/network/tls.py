@@ -65,6 +65,7 @@ def in_mode(connection: C, mode: TlsMode) -> C:
 
 
 def allows_plaintext(tls: Tls, address: str) -> bool:
+    """As `may_use_plaintext`, for settings that `secured` has not given a mode."""
     if tls.mode is None:
         return tls.ca is None and addresses.reach(address) != "public"
     return may_use_plaintext(tls)

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 import oracledb
 
-from offtake.connectors.sql.exact import exact_float32, plain_decimal, without_trailing_zeros
+from offtake.connectors.sql.exact import exact_float32, without_trailing_zeros
 from offtake.connectors.sql.rows import Converter, embedded_json, exact_float
+from offtake.documents.json import plain_decimal
 from offtake.model.schema import Field, Kind
 
 # A LOB of up to this many characters or bytes comes with its row. A longer one is fetched alone.

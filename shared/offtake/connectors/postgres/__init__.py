@@ -1,1 +1,1 @@
-"""PostgreSQL. The server writes the JSON, and its bytes pass through untouched."""
+"""PostgreSQL. COPY's text becomes Arrow columns, with no Python object for each value."""

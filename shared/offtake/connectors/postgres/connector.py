@@ -4,8 +4,6 @@ import hashlib
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from functools import partial
-from importlib import import_module
-from types import ModuleType
 from typing import TYPE_CHECKING
 
 from offtake.connectors.access import Access
@@ -19,7 +17,7 @@ from offtake.connectors.postgres.scan import PostgresScan
 from offtake.connectors.postgres.session import PostgresSession, SessionLost, connect
 from offtake.connectors.postgres.statement import describe_query, untouched
 from offtake.connectors.sql.kept import KeptSession
-from offtake.connectors.sql.query import reading, table_gone
+from offtake.connectors.sql.query import reading, table_gone, withheld_warnings
 from offtake.connectors.sql.rows import inexact
 from offtake.connectors.sql.stall import server_limit, server_stall_seconds
 from offtake.engine.batch import Batch
@@ -31,7 +29,7 @@ from offtake.model.parts import Parts, TablePart
 from offtake.model.plan import Step
 from offtake.model.schema import Schema, Table
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # only change capture waits for its reader to load
     from offtake.connectors.postgres.log.reader import LogReader
     from offtake.engine.capture import Changes, LogCheck
 
@@ -91,12 +89,7 @@ class PostgresConnector:
                 f"PostgreSQL sent {scan.counted:,} rows of {step.label}, and {out.rows:,} arrived.",
                 fix="If it is a view, check that no function in it raises INFO messages.",
             )
-        warnings = []
-        if scan.relation.withheld and step.fields is None:
-            withheld = ", ".join(map(repr, scan.relation.withheld))
-            warnings.append(
-                f"{step.label}: * leaves out {withheld}, which this login may not read."
-            )
+        warnings = withheld_warnings(step, scan.relation.withheld)
         if self._connection.options.row_security and any(
             each.row_security for each in guard.held.values()
         ):
@@ -167,10 +160,12 @@ class PostgresConnector:
     async def log_lane(
         self, steps: Sequence[Step], stall_seconds: float
     ) -> AsyncIterator["PostgresLogLane"]:
+        from offtake.connectors.postgres.log import reader
+
         name, stall = self._connection.config_name, server_limit(stall_seconds)
         login = partial(connect, self._connection, self._access, name, stall)
         async with PostgresLogLane(self._connection, self._access).keeping(login) as lane:
-            lane.log = _log().LogReader(steps, login)
+            lane.log = reader.LogReader(steps, login)
             async with lane.use() as session:
                 await session.expect_many()
                 await lane.log.prepare(session)
@@ -179,31 +174,33 @@ class PostgresConnector:
             yield lane
 
     async def check_log(self, steps: Sequence[Step]) -> Sequence["LogCheck"]:
+        from offtake.connectors.postgres.log import reader
+
         async with self._connect(self._connection.config_name) as session:
-            return list(await _log().check_log(session, steps))
+            return list(await reader.check_log(session, steps))
 
     async def release_log(self, consumer: str, positions: Sequence[str]) -> None:
+        from offtake.connectors.postgres.log import reader
+
         async with self._connect(f"the slot {consumer}") as session:
-            await _log().release_log(session, consumer, positions)
+            await reader.release_log(session, consumer, positions)
 
     async def drop_log(self, consumer: str) -> None:
+        from offtake.connectors.postgres.log import reader
+
         async with self._connect(f"the slot {consumer}") as session:
-            await _log().drop_log(session, consumer)
+            await reader.drop_log(session, consumer)
 
     def _session(
         self, subject: str, out: Outlet | None = None
     ) -> AbstractAsyncContextManager[PostgresSession]:
+        """A lane gives its kept session here, where `_connect` always logs in."""
         return self._connect(subject, out)
 
     def _connect(
         self, subject: str, out: Outlet | None = None
     ) -> AbstractAsyncContextManager[PostgresSession]:
         return connect(self._connection, self._access, subject, server_stall_seconds(out))
-
-
-def _log() -> ModuleType:
-    """By name, so that only change capture waits for it to load."""
-    return import_module("offtake.connectors.postgres.log.reader")
 
 
 async def _share(session: PostgresSession, join: str | None, lasting: bool) -> str | None:

@@ -43,12 +43,8 @@ async def split(
 ) -> list[TablePart]:
     table, dialect = relation.table, PostgresDialect(relation.types, relation.encoding)
     pages, size_bytes, is_plain = (await session.fetch(_FAMILY, dialect.table(table)))[0]
-    key = [*takewhile(lambda name: _can_bound(relation.types[name]), table.primary_key)]
-    has_places = relation.granted and session.version >= TID_RANGE_SCANS_SINCE
-    # Pages are read in the disk's order, but by themselves cannot use an index for a filter.
-    if has_places and may_go_by_place(step) and not (key and step.conditions):
-        key = []
-    elif not key:
+    key = _key(session, step, relation)
+    if key is None:
         return []
     rows = table.estimated_rows or 0
     most = part_count(parts, rows=rows, size_bytes=size_bytes) if parts == "auto" else parts
@@ -60,6 +56,7 @@ async def split(
     await prepare_for(session, dialect, step, relation)
 
     async def quantiles(share: float) -> list[Any]:
+        """The first key of each part but the first, each after the count of the sample's rows."""
         sample = f" TABLESAMPLE SYSTEM ({100 * share:.9f})" * (share < 1)
         named = ", ".join(f"{column} AS k{at}" for at, column in enumerate(columns))
         texts = ", ".join(f"pg_catalog.concat(k{at})" for at in range(len(columns)))
@@ -80,6 +77,16 @@ async def split(
     return key_ranges(step, table, key, order, cuts, int(found[0][0] / share))
 
 
+def _key(session: PostgresSession, step: Step, relation: PostgresRelation) -> list[str] | None:
+    """The fields to cut by. Empty to cut by the rows' places, and None if neither will do."""
+    key = [*takewhile(lambda name: _can_bound(relation.types[name]), relation.table.primary_key)]
+    has_places = relation.granted and session.version >= TID_RANGE_SCANS_SINCE
+    # Pages are read in the disk's order, but by themselves cannot use an index for a filter.
+    if has_places and may_go_by_place(step) and not (key and step.conditions):
+        return []
+    return key or None
+
+
 def check_key(step: Step, relation: PostgresRelation) -> None:
     """Before a part's query is written."""
     if (within := KeyRange.of(step)) and not set(within.key) <= relation.types.keys():
@@ -95,10 +102,13 @@ async def check_order(session: PostgresSession, step: Step, relation: PostgresRe
 async def _order(
     session: PostgresSession, step: Step, relation: PostgresRelation, key: Sequence[str]
 ) -> list[tuple[object, ...]]:
+    """The table's oid, and the type and the collation of each of the key's columns."""
     name = PostgresDialect(relation.types, relation.encoding).table(relation.table)
     rows = await session.fetch(_ORDER, name, list(key)) if key else []
+    if step.consistency == "part":
+        return [*map(tuple, rows)]
     # Under one snapshot, it does not matter that another table has taken the name since the split.
-    return [tuple(row)[step.consistency != "part" :] for row in rows]
+    return [tuple(column) for _, *column in rows]
 
 
 def _can_bound(type_: PostgresType) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from offtake.connectors.postgres.session import PostgresSession
+from offtake.model.names import quoted
 from offtake.model.schema import Kind, ValueType
 
 _FIRST_USER_OID = 16384
@@ -47,7 +48,7 @@ _CLOCKS = (Kind.TIME, Kind.TIMESTAMP, Kind.INSTANT)
 
 
 def quote(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
+    return quoted('"', name)
 
 
 @dataclass(frozen=True)

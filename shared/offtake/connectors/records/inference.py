@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import msgspec
 
-from offtake.connectors.records.selection import members, opens
+from offtake.documents.raw import json_type, members
 from offtake.model.names import join_name
 from offtake.model.schema import Field, Kind
 
@@ -12,18 +12,6 @@ from offtake.model.schema import Field, Kind
 MAX_FIELDS = 1000
 MAX_DEPTH = 8
 
-_TYPES = {
-    ord(first): name
-    for name, firsts in {
-        "string": '"',
-        "number": "-0123456789",
-        "boolean": "tf",
-        "null": "n",
-        "array": "[",
-        "object": "{",
-    }.items()
-    for first in firsts
-}
 _KINDS = {
     "string": Kind.TEXT,
     "number": Kind.DECIMAL,
@@ -64,15 +52,11 @@ def infer_fields(records: Iterable[bytes]) -> tuple[Field, ...]:
     return sample.fields()
 
 
-def type_of(value: msgspec.Raw | bytes) -> str:
-    return _TYPES[opens(value)]
-
-
 def _walk(
     record: msgspec.Raw | bytes, above: tuple[str, ...]
 ) -> Iterator[tuple[tuple[str, ...], str]]:
     for key, value in members(record).items():
-        path, name = (*above, key), type_of(value)
+        path, name = (*above, key), json_type(value)
         yield path, name
         if name == "object" and len(path) < MAX_DEPTH:
             yield from _walk(value, path)

@@ -3,15 +3,24 @@
 import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache
 from itertools import chain, compress
 from types import GenericAlias
-from typing import Any, TypedDict
+from typing import Any
 
 import msgspec
 
-from offtake.connectors.records.matching import enough, matcher
+from offtake.connectors.records.filters import enough, matcher
 from offtake.documents import json
+from offtake.documents.raw import (
+    ARRAY,
+    NULL,
+    OBJECT,
+    Members,
+    elements,
+    members,
+    only_members,
+    opens,
+)
 from offtake.engine.ports import BLOCK_BYTES
 from offtake.model.errors import ReadFailed
 from offtake.model.filter import Predicate
@@ -19,35 +28,18 @@ from offtake.model.names import join_name, path_of
 from offtake.model.plan import Step
 from offtake.model.schema import Table
 
-Path = tuple[str, ...]
-Members = dict[str, msgspec.Raw]
+Keys = tuple[str, ...]
 # Each key leads to the keys wanted below it, or to None where the whole value is.
 Tree = dict[str, "Tree | None"]
 
-members = msgspec.json.Decoder(Members).decode
-elements = msgspec.json.Decoder(list[msgspec.Raw]).decode
-_OBJECT, _ARRAY = b"{["
-_NULL = msgspec.Raw(b"null")
 _NESTED = re.compile(rb"\0[\[{]")
-
-
-def opens(value: msgspec.Raw | bytes) -> int:
-    """The first byte of a JSON value, which tells its type."""
-    return memoryview(value)[0]
-
-
-@lru_cache(maxsize=64)
-def only_members(keys: frozenset[str]) -> msgspec.json.Decoder[Members]:
-    """It skips an object's other members, and builds nothing for them."""
-    define: Any = TypedDict
-    return msgspec.json.Decoder(define("Wanted", dict.fromkeys(keys, msgspec.Raw), total=False))
 
 
 class Selection:
     """Any thread may use it."""
 
     def __init__(self, step: Step, table: Table) -> None:
-        def path(name: str) -> Path:
+        def path(name: str) -> Keys:
             # Where a table lists all its fields, a dot is just part of a column's name.
             return path_of(name) if table.sampled else (name,)
 
@@ -139,7 +131,7 @@ class Selection:
 
 
 class _Filter:
-    def __init__(self, path: Path, predicate: Predicate) -> None:
+    def __init__(self, path: Keys, predicate: Predicate) -> None:
         self._key, *rest = path
         self._rest = tuple(rest)
         self._test = matcher(predicate)
@@ -166,7 +158,7 @@ class _Filter:
 
 def _joined(records: Sequence[Members], key: str) -> bytes:
     """With a zero byte between values, which no JSON holds."""
-    return b"\0".join([top.get(key, _NULL) for top in records])
+    return b"\0".join([top.get(key, NULL) for top in records])
 
 
 def _has_nested(records: Sequence[Members], key: str) -> bool:
@@ -175,23 +167,23 @@ def _has_nested(records: Sequence[Members], key: str) -> bool:
     return (b"[" in cells or b"{" in cells) and _NESTED.search(b"\0" + cells) is not None
 
 
-def _reached(value: msgspec.Raw | None, path: Path) -> list[msgspec.Raw | None]:
+def _reached(value: msgspec.Raw | None, path: Keys) -> list[msgspec.Raw | None]:
     """Where the keys lead, through the objects of an array too. None where one is missing."""
     if value is None or not path:
         return [value]
     key, rest = path[0], path[1:]
-    if opens(value) != _ARRAY:
-        return _reached(members(value).get(key) if opens(value) == _OBJECT else None, rest)
+    if opens(value) != ARRAY:
+        return _reached(members(value).get(key) if opens(value) == OBJECT else None, rest)
     found = []
     for place, element in enumerate(elements(value)):
         if str(place) == key:
             found += _reached(element, rest)
-        elif opens(element) == _OBJECT:
+        elif opens(element) == OBJECT:
             found += _reached(element, path)
     return found
 
 
-def _values(value: msgspec.Raw | None, path: Path) -> list[Any]:
+def _values(value: msgspec.Raw | None, path: Keys) -> list[Any]:
     """What a filter tests: each value that the keys lead to, and of an array each element."""
     values: list[Any] = []
     for found in _reached(value, path):
@@ -200,11 +192,11 @@ def _values(value: msgspec.Raw | None, path: Path) -> list[Any]:
     return values
 
 
-def _has(top: Members, path: Path) -> bool:
+def _has(top: Members, path: Keys) -> bool:
     return any(found is not None for found in _reached(top.get(path[0]), path[1:]))
 
 
-def _tree(paths: Iterable[Path]) -> Tree:
+def _tree(paths: Iterable[Keys]) -> Tree:
     root: Tree = {}
     for path in paths:
         node: Tree | None = root
@@ -217,7 +209,7 @@ def _tree(paths: Iterable[Path]) -> Tree:
 
 def _column(records: Sequence[Members], key: str, below: Tree | None) -> Sequence[object]:
     if below is None:
-        return [top.get(key, _NULL) for top in records]
+        return [top.get(key, NULL) for top in records]
     return [json.dumps(_below(top.get(key), below)) for top in records]
 
 
@@ -229,16 +221,16 @@ def _project(source: Members, tree: Tree) -> dict[str, Any]:
 
 
 def _below(value: msgspec.Raw | None, tree: Tree) -> object:
-    if value is not None and opens(value) == _ARRAY:
+    if value is not None and opens(value) == ARRAY:
         items = elements(value)
         for key in filter(str.isdecimal, tree):
             _check_not_position(key, items)
         return [_below(item, tree) for item in items]
-    return _project(members(value) if value is not None and opens(value) == _OBJECT else {}, tree)
+    return _project(members(value) if value is not None and opens(value) == OBJECT else {}, tree)
 
 
 def _check_not_position(key: str, items: list[msgspec.Raw]) -> None:
-    keyed = any(opens(item) == _OBJECT and key in members(item) for item in items)
+    keyed = any(opens(item) == OBJECT and key in members(item) for item in items)
     if not keyed and key in map(str, range(len(items))):
         raise ReadFailed(
             f"A field asks for element {key} of an array, which only a filter can do.",

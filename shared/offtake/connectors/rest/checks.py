@@ -23,6 +23,7 @@ from offtake.model.errors import InvalidInput, Problem
 from offtake.model.names import suggest
 
 HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+BAD_HEADER_NAME = "A header's name is letters, digits and hyphens."
 CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 # Headers and query parameters whose name shows that they hold a secret.
 SECRET_PARAMETER = re.compile(
@@ -135,7 +136,7 @@ def _dump_url(url: str, info: SerializationInfo) -> str:
 def _headers(headers: dict[str, Any]) -> dict[str, Any]:
     def mistake(name: str, value: object) -> str | None:
         if not HEADER_NAME.fullmatch(name):
-            return "A header's name is letters, digits and hyphens."
+            return BAD_HEADER_NAME
         if name.lower() in ("content-length", "transfer-encoding"):
             return "This header is set from the body. Remove it."
         if isinstance(value, dict | list):

@@ -7,18 +7,19 @@ from typing import Any
 import anyio
 from anyio.abc import TaskGroup
 
-from offtake.connectors.records.selection import members
 from offtake.connectors.rest.jsonpath import Node
 from offtake.connectors.rest.keys import (
+    PARENT_ID,
     PARENT_UPDATED_AT,
-    follows_parent,
-    key_paths,
-    parent_ids,
+    carried_paths,
     value_at,
 )
-from offtake.connectors.rest.paging import Give
+from offtake.connectors.rest.pager import Give
 from offtake.connectors.rest.resource import Lineage
 from offtake.documents import json
+from offtake.documents.raw import (
+    members,
+)
 from offtake.model.errors import ReadFailed
 from offtake.model.limits import MIB
 from offtake.model.moment import parse_moment
@@ -41,10 +42,9 @@ class Children:
         give: Give,
         group: TaskGroup,
     ) -> None:
-        resource, self._parent, *above = lineage
+        resource, self._parent, *_ = lineage
         self._name = resource.name
-        self._ids = parent_ids(len(above) + 1)
-        self._updated_at = key_paths(lineage[1:]).updated_at if follows_parent(lineage) else None
+        self._paths = carried_paths(lineage)
         self._since = _position(since)
         self._fetch_for = fetch_for
         self._give = give
@@ -66,17 +66,13 @@ class Children:
 
     def _carried(self, parent: Node) -> dict[str, Any]:
         """The fields that each of its children's rows start with."""
-        id_path = self._parent.fetch.extract.id_path or "$.id"
-        paths = [id_path, *(f"$.{name}" for name in self._ids[:-1])]
-        carried = {name: value_at(parent, at) for name, at in zip(self._ids, paths, strict=True)}
-        if carried[self._ids[0]] is None:
+        carried = {name: value_at(parent, path) for name, path in self._paths.items()}
+        if carried[PARENT_ID] is None:
             raise ReadFailed(
-                f"A record of {self._parent.name} has nothing at {id_path}, so the rows of"
-                f" {self._name} could not name it.",
+                f"A record of {self._parent.name} has nothing at {self._paths[PARENT_ID]}, so the"
+                f" rows of {self._name} could not name it.",
                 fix=f"Set extract.idPath of {self._parent.name}.",
             )
-        if self._updated_at:
-            carried[PARENT_UPDATED_AT] = value_at(parent, self._updated_at)
         return carried
 
     async def _one(

@@ -17,13 +17,13 @@ from typing import NamedTuple
 
 import httpx
 
-from offtake.connectors.records.inference import type_of
 from offtake.connectors.rest.jsonpath import Location, Node, same, spell
 from offtake.connectors.rest.keys import bare, id_keys
 from offtake.connectors.rest.reply import Page
 from offtake.connectors.rest.resource import ByPage, OneRequest, Pagination, StopWhen
 from offtake.connectors.rest.strategies import header_token, link_in
 from offtake.documents import json
+from offtake.documents.raw import json_type
 
 # Names are matched in lower case, without punctuation. Of several totals, the earliest kind wins.
 _THINGS = "(item|record|result|row|element|hit|object|entrie|matche)s?"
@@ -174,7 +174,7 @@ def _members(page: Page, node: Node, at: Location, *, counts: bool, depth: int) 
     yield from (word for word in words if counts or word.name not in ("last", "done"))
     for place, name, child, *_ in words if depth < _MAX_DEPTH else ():
         paging = bool(_ABOUT_PAGING.search(name))
-        lists = any(type_of(raw) == "array" for raw in child.members.values())
+        lists = any(json_type(raw) == "array" for raw in child.members.values())
         if child.type == "object" and (paging or not (lists or is_entity(child, page))):
             yield from _members(page, child, place, counts=counts and paging, depth=depth + 1)
         elif name.endswith(("link", "links")):  # such as [{"rel": "next", "href": URL}]

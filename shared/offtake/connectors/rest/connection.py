@@ -26,7 +26,7 @@ from offtake.connectors.rest.credentials import Auth
 from offtake.connectors.rest.resource import ByCursor, ByOffset, ByPage, Call, Lineage, Resource
 from offtake.connectors.rest.template import names_in
 from offtake.connectors.rest.traits import request_of, watermark_of
-from offtake.connectors.rest.values import BadTemplate, Name
+from offtake.connectors.rest.values import BadTemplate, Name, dotted_name
 from offtake.engine.connections import leaves
 from offtake.model.base import MAX_PROBLEMS, Model
 from offtake.model.connection import Connection, Tls, origin_of
@@ -247,7 +247,7 @@ def _unknown(name: Name, known: dict[str, Any]) -> str | None:
             break
         keys = list(node) if isinstance(node, dict) else []
         if key not in keys:
-            spelled = ".".join(map(str, name[: depth + 1]))
+            spelled = dotted_name(name[: depth + 1])
             if spelled in _ONLY_IN:
                 return _ONLY_IN[spelled]
             choices = f" Use one of {', '.join(keys)}." if keys else ""

@@ -99,13 +99,13 @@ class RestConnector:
 
     def _table(self, resource: Resource, fields: tuple[Field, ...] = ()) -> Table:
         paths = [compile_path(text) for text in key_paths(self._connection.lineage(resource)).ids]
-        plain = all(path.stem and path.location == path.stem for path in paths)
+        plain = all(path.keys for path in paths)
         return Table(
             name=resource.name,
             relation=resource.name,
             kind="resource",
             fields=fields,
-            primary_key=tuple(join_name(*map(str, path.stem)) for path in paths if plain),
+            primary_key=tuple(join_name(*path.keys) for path in paths if plain),
             sampled=True,
             sortable=False,
         )

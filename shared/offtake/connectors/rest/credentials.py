@@ -6,6 +6,7 @@ from pydantic import AfterValidator, Field, SecretStr, model_validator
 from pydantic.alias_generators import to_camel
 
 from offtake.connectors.rest.checks import (
+    BAD_HEADER_NAME,
     CONTROL,
     HEADER_NAME,
     Hidden,
@@ -53,7 +54,7 @@ class ApiKey(Model):
     @model_validator(mode="after")
     def _named(self) -> Self:
         if self.place == "header" and not HEADER_NAME.fullmatch(self.name):
-            refuse([Problem(("name",), "A header's name is letters, digits and hyphens.")])
+            refuse([Problem(("name",), BAD_HEADER_NAME)])
         return self
 
 

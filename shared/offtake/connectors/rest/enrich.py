@@ -3,16 +3,16 @@
 import anyio
 import msgspec
 
-from offtake.connectors.records.selection import members
 from offtake.connectors.rest import wire
 from offtake.connectors.rest.connection import Defaults
-from offtake.connectors.rest.paging import Pager
+from offtake.connectors.rest.pager import Pager
 from offtake.connectors.rest.request import NullInPath
 from offtake.connectors.rest.resource import Enrich
 from offtake.connectors.rest.rules import Skip
 from offtake.connectors.rest.session import RestSession
 from offtake.connectors.rest.values import Scope
 from offtake.documents import json
+from offtake.documents.raw import members
 from offtake.engine.tasks import task_group
 from offtake.model.errors import TooLarge
 from offtake.model.limits import MIB

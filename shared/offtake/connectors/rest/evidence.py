@@ -149,10 +149,9 @@ def is_whole(passes: list[Evidence], fetch: Fetch, label: str) -> bool:
     """False if the list is to be read again. Raises if that could not help."""
     now, before = passes[-1], passes[-2] if len(passes) > 1 else None
     idle = not now.filled and isinstance(fetch.paging, ByPage | ByOffset)
-    if (
-        promise := (None if idle or (now.replies > 1 and now.is_complete) else now.token)
-        or now.flag
-    ):
+    # Many APIs name a next page even on their last, and when they have no record at all.
+    is_empty_promise = idle or (now.replies > 1 and now.is_complete)
+    if promise := (None if is_empty_promise else now.token) or now.flag:
         raise _promised(now, promise, fetch, label)
     if now.pages and now.total is None and now.pages.count > max(1, now.filled + now.skipped_pages):
         raise ReadFailed(

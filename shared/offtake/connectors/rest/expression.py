@@ -18,6 +18,7 @@ from offtake.connectors.rest.values import (
     NullInText,
     Scope,
     as_text,
+    dotted_name,
 )
 from offtake.documents import json
 from offtake.model.names import suggest
@@ -100,7 +101,7 @@ def _expression(node: nodes.Node) -> Expression:
         except BadTemplate:
             raise
         except (TypeError, ValueError, ArithmeticError):
-            spelled = ", ".join(".".join(map(str, name)) for name in names) or "a value"
+            spelled = ", ".join(map(dotted_name, names)) or "a value"
             raise BadTemplate(f"An expression does not suit the type of {spelled}.") from None
 
     return Expression(evaluate, tuple(names))
@@ -192,7 +193,7 @@ def _look_up(scope: Scope, name: Name) -> Any:
             break
         keys = range(len(value)) if isinstance(value, list) else value
         if not isinstance(keys, dict | range) or key not in keys:
-            spelled = ".".join(map(str, name[: depth + 1]))
+            spelled = dotted_name(name[: depth + 1])
             near = suggest(str(key), keys) if isinstance(keys, dict) and depth == 1 else ""
             raise _Missing(f"There is no {spelled}.{near} If it is optional, add | default(null).")
         value = value[key]

@@ -7,10 +7,9 @@ from typing import Any
 
 import msgspec
 
-from offtake.connectors.records.inference import type_of
-from offtake.connectors.records.selection import elements, members
 from offtake.connectors.records.size import has_too_many_values, too_many_values
 from offtake.documents import json
+from offtake.documents.raw import elements, json_type, members
 from offtake.model.errors import TooLarge
 from offtake.model.limits import MAX_ROW_VALUES
 
@@ -28,7 +27,7 @@ class Node:
 
     def __init__(self, raw: msgspec.Raw | bytes) -> None:
         self.raw = raw
-        self.type = type_of(raw)
+        self.type = json_type(raw)
         self.from_lines = False
         self._children: dict[str | int, Node] = {}
 
@@ -138,6 +137,11 @@ class JsonPath:
                 each.name if isinstance(each, selectors.NameSelector) else each.index
                 for each in chosen
             )
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        """Empty unless it is nothing but keys, as `$.owner.id` is."""
+        return tuple(map(str, self.stem)) if self.location == self.stem else ()
 
     def find(self, root: Node) -> list[Node]:
         locations = [self.location] if self.location is not None else self._locate(root)

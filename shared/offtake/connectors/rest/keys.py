@@ -19,7 +19,8 @@ _PUNCTUATION = re.compile(r"[\W_]")
 # In a URL's path: an id, a template, an extension or a last slash.
 _NO_NOUN = re.compile(r"/[^/]*[\d{][^/]*|\.\w+$|/$")
 NO_ID = b"null"
-# The field of a child's rows that says when their parent changed.
+# The fields of a child's rows that say which its parent is, and when that changed.
+PARENT_ID = "_parent_id"
 PARENT_UPDATED_AT = "_parent_updated_at"
 
 
@@ -64,19 +65,21 @@ def parent_ids(ancestors: int) -> list[str]:
     return ["_parent" * depth + "_id" for depth in range(1, ancestors + 1)]
 
 
-def copied_fields(lineage: Lineage) -> dict[str, FieldOrigin]:
-    """The fields of a child's rows that are taken from its parent's record."""
+def carried_paths(lineage: Lineage) -> dict[str, str]:
+    """The fields that a child's rows start with, and where its parent's record has each."""
     parent, names = lineage[1], parent_ids(len(lineage) - 1)
     own = parent.fetch.extract.id_path or "$.id"
     paths = dict(zip(names, [own, *(f"$.{name}" for name in names[:-1])], strict=True))
     if follows_parent(lineage):
         paths[PARENT_UPDATED_AT] = key_paths(lineage[1:]).updated_at or "$"
-    origins = {}
-    for name, text in paths.items():
-        path = compile_path(text)
-        is_plain = path.stem and path.location == path.stem
-        field = join_name(*map(str, path.stem)) if is_plain else None
-        origins[name] = FieldOrigin(table=parent.name, field=field)
+    return paths
+
+
+def copied_fields(lineage: Lineage) -> dict[str, FieldOrigin]:
+    parent, origins = lineage[1], {}
+    for name, text in carried_paths(lineage).items():
+        keys = compile_path(text).keys
+        origins[name] = FieldOrigin(table=parent.name, field=join_name(*keys) if keys else None)
     return origins
 
 
@@ -112,8 +115,7 @@ def ids_of(records: list[bytes], path: str) -> list[bytes]:
 def _quick_ids(path: str) -> Callable[[bytes], list[bytes]] | None:
     """For a path of plain keys, a decoder that skips the rest of each record."""
     compiled = compile_path(path)
-    plain = compiled.location and compiled.location == compiled.stem
-    above, names = (compiled.stem[:-1], compiled.stem[-1:]) if plain else ((), compiled.names)
+    above, names = compiled.keys[:-1], compiled.keys[-1:] or compiled.names
     if not names:
         return None
     try:

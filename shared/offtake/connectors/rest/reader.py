@@ -12,7 +12,7 @@ from offtake.connectors.rest.enrich import Enricher
 from offtake.connectors.rest.evidence import Evidence
 from offtake.connectors.rest.fetches import Fetches, pages_by_params
 from offtake.connectors.rest.keys import follows_parent
-from offtake.connectors.rest.paging import Give, Pager
+from offtake.connectors.rest.pager import Give, Pager
 from offtake.connectors.rest.request import NullInPath
 from offtake.connectors.rest.resource import Resource
 from offtake.connectors.rest.rules import Skip

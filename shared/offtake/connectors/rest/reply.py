@@ -11,11 +11,11 @@ from http import HTTPStatus
 import msgspec
 
 from offtake.connectors.records import one_line
-from offtake.connectors.records.inference import type_of
 from offtake.connectors.records.size import has_too_many_values, too_many_values
 from offtake.connectors.rest.jsonpath import Location, Node, compile_path, spell
 from offtake.connectors.rest.resource import Fetch, OneRequest
 from offtake.connectors.rest.wire import Reply
+from offtake.documents.raw import json_type
 from offtake.model.errors import LoginRefused, OfftakeError, ReadFailed, TooLarge
 from offtake.model.limits import MAX_ROW_VALUES
 
@@ -55,7 +55,7 @@ class Page:
 
 
 def quoting(error: OfftakeError, reply: Reply) -> OfftakeError:
-    """The error, with the server's own words beside its message. `Session` masks them."""
+    """The error, with the server's own words beside its message. `RestSession` masks them."""
     error.quote = reply.body[:_MAX_QUOTED_BYTES].decode(errors="replace")
     return error
 
@@ -160,7 +160,7 @@ def _fill(page: Page, root: Node, fetch: Fetch, label: str) -> None:
     page.records = list(map(bytes if flat else one_line, found))
     # Of all JSON values, an object starts with the largest byte.
     if not (other := min(page.records, default=b"{")).startswith(b"{"):
-        raise unfound(f"recordsPath {text} holds {type_of(other)} values, not objects.")
+        raise unfound(f"recordsPath {text} holds {json_type(other)} values, not objects.")
     _check_sizes(page, label)
     page.stem = path.stem if path.location is None else path.location
     if whole:
@@ -234,7 +234,7 @@ def _arrays(root: Node) -> list[tuple[Location, Node]]:
 
 def _record_arrays(root: Node) -> Iterator[Location]:
     for place, node in _envelope(root):
-        if node.elements and type_of(node.elements[0]) == "object" and not _is_error(place):
+        if node.elements and json_type(node.elements[0]) == "object" and not _is_error(place):
             yield place
 
 

@@ -14,6 +14,7 @@ from pydantic import (
 )
 
 from offtake.connectors.rest.checks import (
+    BAD_HEADER_NAME,
     CONTROL,
     HEADER_NAME,
     Body,
@@ -49,7 +50,7 @@ def _path(text: str) -> str:
 
 def _header(name: str) -> str:
     if not HEADER_NAME.fullmatch(name):
-        raise ValueError("A header's name is letters, digits and hyphens.")
+        raise ValueError(BAD_HEADER_NAME)
     return name
 
 

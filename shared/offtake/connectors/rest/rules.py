@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from offtake.connectors.rest.claims import holders, is_entity, text_of
 from offtake.connectors.rest.jsonpath import Location, Node, compile_path, same, spell
 from offtake.connectors.rest.keys import bare
-from offtake.connectors.rest.pacing import asked_wait
+from offtake.connectors.rest.pace import asked_wait
 from offtake.connectors.rest.reply import (
     NoRecords,
     Page,

@@ -13,7 +13,7 @@ from anyio.lowlevel import RunVar
 from offtake.connectors.access import Access
 from offtake.connectors.rest.auth import Tokens, signer_for
 from offtake.connectors.rest.connection import RestConnection
-from offtake.connectors.rest.pacing import Pace, asked_wait, backoff, check_wait
+from offtake.connectors.rest.pace import Pace, asked_wait, backoff, check_wait
 from offtake.connectors.rest.quotes import masked
 from offtake.connectors.rest.reply import quoting
 from offtake.connectors.rest.request import OutgoingRequest, key_of, query_pairs

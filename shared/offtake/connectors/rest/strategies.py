@@ -1,4 +1,4 @@
-"""The five ways to name the next page. Whether to ask for it is decided in `paging`."""
+"""The five ways to name the next page. Whether to ask for it is decided in `pager`."""
 
 import re
 from dataclasses import dataclass

@@ -39,8 +39,8 @@ def watermark_of(lineage: Lineage) -> Watermark | None:
 def _fields(ids: tuple[str, ...]) -> tuple[tuple[str, ...], ...]:
     fields = []
     for path in map(compile_path, ids):
-        if path.location and path.location == path.stem:
-            fields.append(tuple(map(str, path.stem)))
+        if path.keys:
+            fields.append(path.keys)
         elif path.names:
             fields += ((name,) for name in path.names)
         else:

@@ -11,13 +11,17 @@ Scope = Mapping[str, Any]
 Name = tuple[str | int, ...]
 
 
+def dotted_name(name: Name) -> str:
+    return ".".join(map(str, name))
+
+
 class BadTemplate(ValueError):
     """Never quotes the template, which may hold a secret."""
 
 
 class NullInText(BadTemplate):
     def __init__(self, names: tuple[Name, ...] = ()) -> None:
-        spelled = " or ".join(".".join(map(str, name)) for name in names) or "A value"
+        spelled = " or ".join(map(dotted_name, names)) or "A value"
         super().__init__(
             f"{spelled} is null, which cannot be part of a longer text. Give it a value with"
             " `| default(...)`, or for the watermark with initialWatermark."

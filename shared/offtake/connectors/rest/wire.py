@@ -22,8 +22,8 @@ import httpx
 from anyio import to_thread
 
 from offtake.connectors.access import Access
+from offtake.connectors.network.tls import tls_context
 from offtake.connectors.records.size import ValueCount
-from offtake.connectors.tls import tls_context
 from offtake.engine.ports import CONNECT_SECONDS
 from offtake.engine.waits import heard
 from offtake.model.connection import Tls

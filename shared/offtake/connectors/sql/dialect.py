@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 from offtake.model.filter import Sign
+from offtake.model.names import quoted
 from offtake.model.schema import Field, Table
 from offtake.model.values import Value
 
@@ -25,7 +26,7 @@ class Dialect(ABC):
         """Add to `parameters`, and return an expression that compares with `operand(field)`."""
 
     def quote(self, name: str) -> str:
-        return '"' + name.replace('"', '""') + '"'
+        return quoted('"', name)
 
     def table(self, table: Table) -> str:
         return ".".join(self.quote(part) for part in (table.namespace, table.relation) if part)

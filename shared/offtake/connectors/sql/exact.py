@@ -4,10 +4,7 @@ import math
 import struct
 from abc import abstractmethod
 from collections.abc import Sequence
-from decimal import Decimal
 from typing import Any
-
-import msgspec
 
 from offtake.connectors.sql.dialect import NEVER, Dialect
 from offtake.connectors.sql.rows import exact_float
@@ -85,11 +82,6 @@ def float32(value: float) -> float:
 
 def exact_float32(value: float) -> float | str:
     return exact_float(float32(value))
-
-
-def plain_decimal(value: Decimal) -> msgspec.Raw:
-    """Digit for digit, where the encoder would write 1.0E-20."""
-    return msgspec.Raw(f"{value:f}")
 
 
 def without_trailing_zeros(clock: str) -> str:

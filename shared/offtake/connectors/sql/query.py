@@ -44,6 +44,14 @@ def table_gone(step: Step) -> ReadFailed:
     )
 
 
+def withheld_warnings(step: Step, withheld: Sequence[str]) -> list[str]:
+    """`withheld` are the table's columns that the login may not read."""
+    if not withheld or step.fields is not None:
+        return []
+    names = ", ".join(map(repr, withheld))
+    return [f"{step.label}: * leaves out {names}, which this login may not read."]
+
+
 def _key(step: Step, table: Table) -> list[Field]:
     if not table.primary_key:
         raise ReadFailed(

@@ -14,15 +14,9 @@ from offtake.model.schema import Field
 # Never given None. Raises ValueError for a value that it cannot give exactly.
 Converter = Callable[[Any], object]
 
-_WIDE = 32  # fields
 _LF, _CR = b"\n\r"
 _encoder = msgspec.json.Encoder(decimal_format="number")
 _json = msgspec.json.Decoder(msgspec.Raw)
-
-
-def batch_bytes(fields: int) -> int:
-    """How much to gather for one batch. Each column costs some time however few its rows."""
-    return BLOCK_BYTES * (1 if fields < _WIDE else 2)
 
 
 def exact_float(value: float) -> float | str:

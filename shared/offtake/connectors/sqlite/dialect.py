@@ -19,7 +19,7 @@ _STORAGE_CLASSES: dict[type, str] = {str: "'text'", bytes: "'blob'"}
 _GLOB = {"%": "*", "_": "?", "*": "[*]", "?": "[?]", "[": "[[]"}
 _FLAGS = {"t": 1, "true": 1, "f": 0, "false": 0}
 
-Stored = str | int | float | bytes
+Storable = str | int | float | bytes
 
 
 class SqliteDialect(Dialect):
@@ -98,7 +98,7 @@ class SqliteDialect(Dialect):
         return f"{name}({arguments})"
 
 
-def _stored(value: Value) -> Stored:
+def _stored(value: Value) -> Storable:
     """The nearest value that SQLite can store, or the text that `_clock` gives."""
     if isinstance(value, Moment):
         return value.iso()
@@ -112,7 +112,7 @@ def _stored(value: Value) -> Stored:
     return float(Decimal(value))
 
 
-def _shown(stored: Stored, value: Value) -> Any:
+def _shown(stored: Storable, value: Value) -> Any:
     """A stored number as a result would show it, to set against the filter's own."""
     return Decimal(repr(stored)) if isinstance(value, int | Decimal) else value
 

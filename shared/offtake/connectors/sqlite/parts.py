@@ -1,13 +1,16 @@
 """A table's parts, as ranges of its rowid or of its primary key."""
 
 import sqlite3
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 from offtake.connectors.sql.query import where
 from offtake.connectors.sql.ranges import Cut, KeyRange, key_ranges, may_go_by_place, walk
 from offtake.connectors.sqlite.dialect import SqliteDialect
 from offtake.connectors.sqlite.file import File
+from offtake.connectors.sqlite.filters import code_point_order, functions_of
+from offtake.model.names import quoted
 from offtake.model.parts import Parts, TablePart, changed_between_parts
 from offtake.model.plan import Step
 from offtake.model.schema import Table
@@ -19,11 +22,8 @@ _TAGGED = """
         WHEN {0} IS NOT NULL THEN quote({0}) END
 """
 
-# Gives the first row of the statement that a function writes with a new dialect.
-Ask = Callable[[sqlite3.Connection, Callable[[SqliteDialect], str]], Sequence[str | None] | None]
 
-
-async def split(file: File, ask: Ask, step: Step, table: Table, parts: Parts) -> list[TablePart]:
+async def split(file: File, step: Step, table: Table, parts: Parts) -> list[TablePart]:
     definition, has_rowid = await file.run(partial(_describe, table))
     by_rowid = has_rowid and may_go_by_place(step)
     if not (by_rowid or table.primary_key):
@@ -31,14 +31,15 @@ async def split(file: File, ask: Ask, step: Step, table: Table, parts: Parts) ->
     key = () if by_rowid else table.primary_key
     columns = _columns(table, key)
 
-    async def first_row(
-        outputs: str, also: Sequence[str], ending: str
-    ) -> Sequence[str | None] | None:
-        def statement(dialect: SqliteDialect) -> str:
+    async def first_row(outputs: str, also: Sequence[str], ending: str) -> Any:
+        def fetch(database: sqlite3.Connection) -> Any:
+            dialect = SqliteDialect(code_point_order(database))
             rows = f"{dialect.table(table)} t{where(dialect, step, table, also)}"
-            return f"SELECT {outputs} FROM {rows}{ending}"
+            statement = f"SELECT {outputs} FROM {rows}{ending}"
+            with functions_of(database, dialect, step):
+                return next(iter(database.execute(statement, dialect.parameters).fetchall()), None)
 
-        return await file.run(lambda database: ask(database, statement))
+        return await file.run(fetch)
 
     outputs = ", ".join(map(_TAGGED.format, columns))
     cuts, rows = await walk(parts, 0, columns, _literals, first_row, outputs)
@@ -87,8 +88,7 @@ def _describe(table: Table, database: sqlite3.Connection) -> tuple[str, bool]:
 
 
 def _columns(table: Table, key: Sequence[str]) -> list[str]:
-    quote = SqliteDialect("BINARY").quote
-    return [f"t.{quote(name)}" for name in key] or [rowid_name(table) or ""]
+    return ["t." + quoted('"', name) for name in key] or [rowid_name(table) or ""]
 
 
 def _literals(cut: Cut) -> list[str]:

@@ -10,10 +10,11 @@ from typing import Any
 
 import msgspec
 
-from offtake.connectors.sql.rows import batch_bytes, inexact
+from offtake.connectors.sql.rows import inexact
 from offtake.connectors.sqlite.dialect import SqliteDialect
 from offtake.connectors.sqlite.gather import Gatherer, Joined, Stored
 from offtake.connectors.sqlite.parts import rowid_name, rowids
+from offtake.formats.arrow.columns import batch_bytes
 from offtake.model.errors import ReadFailed
 from offtake.model.plan import Step
 from offtake.model.schema import Field, Table
@@ -39,7 +40,7 @@ class TableScan:
         self._step = step
         self._table = table
         self._fields = step.selected(table)
-        self._batch_bytes = batch_bytes(len(self._fields))
+        self._batch_bytes = batch_bytes(len(self._fields), least=1, most=2)
         self._part = rowids(database, step, table)
         self._bytes = 0  # of the range being read
 

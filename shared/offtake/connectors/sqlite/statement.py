@@ -6,6 +6,7 @@ import sqlite3
 from offtake.connectors.sql.statement import SELECT_ONLY, query_table, trimmed
 from offtake.connectors.sqlite.catalog import describe_table
 from offtake.model.errors import InvalidQuery
+from offtake.model.names import quoted
 from offtake.model.schema import Table
 
 _VIEW = "offtake query"
@@ -49,7 +50,7 @@ def unrounded(database: sqlite3.Connection, view: Table, sql: str) -> Table:
     )
     if not compound or all(step[1] != "RealAffinity" for step in program):
         return view
-    columns = ", ".join('"' + field.name.replace('"', '""') + '"' for field in view.fields)
+    columns = ", ".join(quoted('"', field.name) for field in view.fields)
     database.execute(f'DROP TABLE IF EXISTS temp."{_ROWS}"')
     database.execute(f'CREATE TEMP TABLE "{_ROWS}" ({columns})')
     database.execute(f'INSERT INTO temp."{_ROWS}" {trimmed(sql)}')

@@ -4,7 +4,7 @@ from contextlib import AbstractAsyncContextManager
 
 from offtake.connectors.access import Access
 from offtake.connectors.sql.policies import check_masks
-from offtake.connectors.sql.query import reading, select, table_gone
+from offtake.connectors.sql.query import reading, select, table_gone, withheld_warnings
 from offtake.connectors.sql.rows import RowEncoder
 from offtake.connectors.sqlserver.catalog import (
     DEFAULT_NAMESPACE,
@@ -90,11 +90,7 @@ class SqlServerConnector:
             )
             encoder = RowEncoder(step, out.declare(table).fields, lambda f: types[f.name].converter)
             await session.stream(query, dialect.parameters, encoder, out)
-        if relation.withheld and step.fields is None:
-            withheld = ", ".join(map(repr, relation.withheld))
-            warnings.append(
-                f"{step.label}: * leaves out {withheld}, which this login may not read."
-            )
+        warnings += withheld_warnings(step, relation.withheld)
         return reading(step, table, warnings)
 
     def _connect(self, subject: str) -> AbstractAsyncContextManager[SqlServerSession]:

@@ -4,8 +4,9 @@ import re
 from dataclasses import dataclass
 from functools import partial
 
-from offtake.connectors.sql.exact import exact_float32, plain_decimal, without_trailing_zeros
+from offtake.connectors.sql.exact import exact_float32, without_trailing_zeros
 from offtake.connectors.sql.rows import Converter, embedded_json
+from offtake.documents.json import plain_decimal
 from offtake.model.schema import Field, Kind
 
 _SPATIAL = ("geometry", "geography")

@@ -9,6 +9,7 @@ import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from offtake.engine.ports import BLOCK_BYTES
 from offtake.formats.arrow.text import Array, content, escaped, quoted, unquoted, without_nulls
 from offtake.formats.arrow.weave import woven
 from offtake.model.limits import MIB
@@ -49,6 +50,15 @@ class Vector:
     def document(self) -> Array:
         """As `json`, for a JSON field, whose source may keep spaces round a value, or a `null`."""
         return without_nulls(pc.ascii_trim_whitespace(self.json()))
+
+
+def batch_bytes(columns: int, *, least: float = 0.75, most: float = 4) -> int:
+    """How much to gather for one batch: a block for every 64 columns, from `least` to `most`.
+
+    Each kernel is called once a column, and a call costs as much as hundreds of values. Several
+    batches are held at once, so the bounds decide how much memory a read takes.
+    """
+    return int(BLOCK_BYTES * min(max(least, columns / 64), most))
 
 
 def boolean_words(flags: Array) -> Array:

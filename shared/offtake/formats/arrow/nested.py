@@ -9,10 +9,9 @@ import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from offtake.formats.arrow.text import NULL, Array, cells_of, joined
+from offtake.documents.raw import NULL, Members
+from offtake.formats.arrow.text import Array, cells_of, joined
 from offtake.model.errors import InexactValue
-
-Members = dict[str, msgspec.Raw]
 
 _lines = msgspec.json.Decoder(Members).decode_lines
 _objects = msgspec.json.Decoder(list[Members | None]).decode

@@ -280,8 +280,6 @@ def struct_of(name: str, members: list[TypedField], *, padded: bool = False) -> 
         for problem in member.problems
     )
     types = tuple(member.type.named(member.name) for member in members)
-    type_, padded = (
-        ValueType(kind=Kind.OBJECT, members=types),
-        padded or any(m.padded for m in members),
-    )
+    type_ = ValueType(kind=Kind.OBJECT, members=types)
+    padded = padded or any(member.padded for member in members)
     return TypedField(name, type_, problems, tuple(members), padded)

@@ -11,9 +11,9 @@ from anyio import to_thread
 from offtake.engine.batch import Batch, Lines, Read
 from offtake.engine.workers import in_order
 from offtake.formats.arrow.cast import Cast
+from offtake.formats.arrow.columns import batch_bytes
 from offtake.formats.arrow.iceberg import held_fields, stored_schema, without_room
 from offtake.formats.arrow.spool import Spool, as_columns
-from offtake.formats.arrow.typed import batch_bytes
 from offtake.formats.arrow.types import ARROW, PARQUET, Consumer, TypedField, is_settled, is_wide
 from offtake.formats.arrow.wider import widened
 from offtake.model.errors import InvalidInput
@@ -28,21 +28,24 @@ async def record_batches(
 ) -> Reading:
     """Give `take` at least one, so that no rows still give the schema.
 
-    Where the source leaves a type open, the whole table is read before the first.
+    Where the source leaves a type open, the whole table is read before the first:
+
+        every type declared    read -> cast -> take
+        otherwise              read -> split into columns -> spool, and then spool -> cast -> take
     """
     cast: Cast | None = None
     spool: Spool | None = None
     lines = bytearray()
     table = Table(name=step.table, relation=step.relation, sampled=True)
-    given, warnings = False, list[str]()
+    has_given, warnings = False, list[str]()
 
     def convert(batch: Batch) -> list[Any]:
         return [*cast.all_of(batch)] if cast else []
 
     async def give(batches: list[Any]) -> None:
-        nonlocal given
+        nonlocal has_given
         for batch in batches:
-            given = True
+            has_given = True
             await take(batch)
 
     async def route(batch: Batch) -> None:
@@ -87,7 +90,7 @@ async def record_batches(
             spooled = spool.batches() if spool else iter(())
             while spool and (batch := await to_thread.run_sync(next, spooled, None)):
                 await put_pieces(batch)
-    if not given:
+    if not has_given:
         await take(pa.RecordBatch.from_pylist([], cast.schema))
     warnings += (
         f"In {step.label}, {problem.text}, so it is written as"

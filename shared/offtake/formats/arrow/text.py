@@ -8,18 +8,17 @@ import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from offtake.documents.raw import elements, encode_lines
+
 # pyarrow ships no type stubs.
 Array = Any
 
-NULL = msgspec.Raw(b"null")
 
 _CONTROLS = {chr(code): msgspec.json.encode(chr(code))[1:-1].decode() for code in range(0x20)}
 _PRINTING = bytes(range(0x20, 0x100))
 _WORTH_A_KERNEL = 16_384
 _END = 2**31 - 1
-_encode_lines = msgspec.json.Encoder().encode_lines
 _strings = msgspec.json.Decoder(list[str | None]).decode
-_values = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
 def content(texts: Array) -> Any:
@@ -30,6 +29,23 @@ def content(texts: Array) -> Any:
     ends = memoryview(offsets).cast("i")
     start = ends[texts.offset]
     return data.slice(start, ends[texts.offset + len(texts)] - start)
+
+
+def concatenated(texts: Array, separator: str) -> bytes:
+    """Of texts with no null among them."""
+    whole = pa.ListArray.from_arrays([0, len(texts)], texts)
+    data: bytes = content(pc.binary_join(whole, separator)).to_pybytes()
+    return data
+
+
+def appended(texts: Array, end: str) -> Array:
+    """In a third of the time of a join."""
+    return pc.binary_replace_slice(texts, _END, _END, end)
+
+
+def trimmed_fractions(texts: Array) -> Array:
+    """With no zeros at the end. Each must have a point, or 10 would become 1."""
+    return pc.ascii_rtrim(pc.ascii_rtrim(texts, "0"), ".")
 
 
 def longest(texts: Array) -> int:
@@ -65,8 +81,7 @@ def _has_control(buffer: Any, data: bytes) -> bool:
 
 def quoted(texts: Array) -> Array:
     """Each as a JSON string."""
-    opened = pc.binary_replace_slice(escaped(texts), 0, 0, '"')
-    return pc.binary_replace_slice(opened, _END, _END, '"')
+    return appended(pc.binary_replace_slice(escaped(texts), 0, 0, '"'), '"')
 
 
 def base64_of(values: Array) -> Array:
@@ -96,9 +111,9 @@ def are_json(cells: Array) -> bool:
     """Whether each is one valid JSON value."""
     cells = cells.drop_null()
     # A tab is valid just where a line break is, which leaves line breaks to the separators.
-    whole = pa.ListArray.from_arrays([0, len(cells)], one_line(cells, "\t"))
+    listed = concatenated(one_line(cells, "\t"), "\n,")
     try:
-        values = _values(b"[%b]" % content(pc.binary_join(whole, "\n,")).to_pybytes())
+        values = elements(b"[%b]" % listed)
     except (msgspec.DecodeError, RecursionError):
         return False
     # A value with a line break was made of two cells, such as `[1` and `2]`.
@@ -122,13 +137,12 @@ def unquoted(cells: Array) -> Array:
 
 def joined(cells: Array) -> bytes:
     """JSON values as one JSON array."""
-    whole = pa.ListArray.from_arrays([0, len(cells)], cells.fill_null("null"))
-    return b"[%b]" % content(pc.binary_join(whole, ",")).to_pybytes()
+    return b"[%b]" % concatenated(cells.fill_null("null"), ",")
 
 
 def cells_of(values: Iterable[msgspec.Raw]) -> Array:
     """JSON values, none with a line break, as strings. JSON's null is Arrow's."""
-    data = _encode_lines(values)  # bytes.join would take 80 bytes for each value while it works
+    data = encode_lines(values)  # bytes.join would take 80 bytes for each value while it works
     if not data:
         return pa.array([], pa.string())
     cells = pc.split_pattern(pa.array([data], pa.binary()), "\n").values[:-1].cast(pa.string())

@@ -13,8 +13,14 @@ from pyarrow import types
 from offtake.documents.json import one_line
 from offtake.engine.batch import count_lines
 from offtake.formats.arrow.columns import Vector, boolean_words
-from offtake.formats.arrow.text import Array, base64_of, content, quoted
-from offtake.model.limits import KIB, MIB
+from offtake.formats.arrow.text import (
+    Array,
+    appended,
+    base64_of,
+    concatenated,
+    quoted,
+    trimmed_fractions,
+)
 from offtake.model.schema import Kind, ValueType
 
 _DIGITS = {"s": 0, "ms": 3, "us": 6, "ns": 9}
@@ -54,11 +60,6 @@ _encoder = msgspec.json.Encoder()
 
 class Unwritable(ValueError):
     """Says what kind of value it is, and never the value."""
-
-
-def batch_bytes(columns: int) -> int:
-    """What to gather. A call of a kernel costs as much as hundreds of values, for each column."""
-    return min(max(3 * MIB // 4, 16 * KIB * columns), 4 * MIB)
 
 
 def kind_of(arrow: Any) -> Kind:
@@ -127,13 +128,7 @@ def _joined(*pieces: str | Array) -> Array:
     return pc.binary_join_element_wise(*pieces, "")
 
 
-def _appended(texts: Array, end: str) -> Array:
-    """In a third of the time of a join."""
-    return pc.binary_replace_slice(texts.view(pa.binary()), 2**31, 2**31, end).view(pa.string())
-
-
-def _like(array: Array, texts: Array) -> Array:
-    """Null where `array` is."""
+def _with_nulls_of(array: Array, texts: Array) -> Array:
     return pc.if_else(array.is_valid(), texts, None) if array.null_count else texts
 
 
@@ -158,7 +153,7 @@ def _objects(array: Array) -> Array:
     pieces: list[str | Array] = []
     for name, member in zip(names, array.flatten(), strict=True):
         pieces += [f"{',' if pieces else '{'}{_encoder.encode(name).decode()}:", _cells(member)]
-    return _like(array, _joined(*pieces, "}") if pieces else pa.repeat("{}", len(array)))
+    return _with_nulls_of(array, _joined(*pieces, "}") if pieces else pa.repeat("{}", len(array)))
 
 
 def _maps(lists: Array) -> Array:
@@ -182,7 +177,7 @@ def _floats(array: Array) -> Array:
         texts = pc.if_else(pc.is_nan(array), '"NaN"', texts)
         texts = pc.if_else(pc.equal(array, math.inf), '"Infinity"', texts)
         texts = pc.if_else(pc.equal(array, -math.inf), '"-Infinity"', texts)
-    return _like(array, texts)
+    return _with_nulls_of(array, texts)
 
 
 def _decimals(array: Array) -> Array:
@@ -211,7 +206,7 @@ def _counts(array: Array) -> Array:
 
 def _trimmed(texts: Array, unit: str) -> Array:
     """With no zeros at the end of a fraction."""
-    return texts if unit == "s" else pc.ascii_rtrim(pc.ascii_rtrim(texts, "0"), ".")
+    return texts if unit == "s" else trimmed_fractions(texts)
 
 
 def _calendar(array: Array, per_day: int) -> Array:
@@ -230,7 +225,7 @@ def _calendar(array: Array, per_day: int) -> Array:
     ):
         year = int(text[:4]) + 400 * cycle
         texts.append((f"{year:04}" if 0 <= year <= 9999 else f"{year:+07}") + text[4:])
-    return _like(array, pa.array(texts, pa.string()))
+    return _with_nulls_of(array, pa.array(texts, pa.string()))
 
 
 def _dates(array: Array) -> Array:
@@ -243,7 +238,7 @@ def _timestamps(zone: str, array: Array) -> Array:
     space = -len(" 00:00:00") - (_DIGITS[unit] and _DIGITS[unit] + 1)
     texts = pc.binary_replace_slice(texts.view(pa.binary()), space, space + 1, "T")
     texts = _trimmed(texts.view(pa.string()), unit)
-    return _appended(texts, zone) if zone else texts
+    return appended(texts, zone) if zone else texts
 
 
 def _times(array: Array) -> Array:
@@ -271,14 +266,13 @@ def _uuids(array: Array) -> Array:
     texts = pa.Array.from_buffers(pa.binary(32), len(array), [None, digits])
     for place in (20, 16, 12, 8):
         texts = pc.binary_replace_slice(texts, place, place, "-")
-    return _like(array, texts.cast(pa.binary()).view(pa.string()))
+    return _with_nulls_of(array, texts.cast(pa.binary()).view(pa.string()))
 
 
 def _json(array: Array) -> Array:
     """Checked, and each on one line."""
     texts = array.storage.cast(pa.string())
-    whole = pa.ListArray.from_arrays([0, len(texts)], texts.fill_null("null"))
-    data = content(pc.binary_join(whole, "\n")).to_pybytes() + b"\n"
+    data = concatenated(texts.fill_null("null"), "\n") + b"\n"
     try:
         found = _documents.decode_lines(data)
         is_tidy = len(found) == len(texts) == count_lines(data) and b"\r" not in data
@@ -288,7 +282,7 @@ def _json(array: Array) -> Array:
         lines = [one_line(_documents.decode(value)) for value in values]
     except (msgspec.DecodeError, RecursionError):
         raise Unwritable("JSON that is not valid") from None
-    return _like(array, pa.array(lines, pa.binary()).view(pa.string()))
+    return _with_nulls_of(array, pa.array(lines, pa.binary()).view(pa.string()))
 
 
 _SPELLS: dict[Kind, Callable[[Array], Array]] = {

@@ -13,7 +13,7 @@ from itertools import islice
 
 import msgspec
 
-from offtake.connectors.records.selection import only_members
+from offtake.documents.raw import only_members
 from offtake.engine.batch import Batch, Lines, Take
 from offtake.engine.capture import Key, LogLane
 from offtake.engine.lanes import lane_for

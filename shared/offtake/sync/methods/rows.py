@@ -5,8 +5,8 @@ from typing import Any
 
 import msgspec
 
-from offtake.connectors.records.selection import Members, members, opens
 from offtake.documents import json
+from offtake.documents.raw import Members, members, opens
 from offtake.model.names import path_of
 from offtake.model.schema import Kind
 from offtake.model.traits import Watermark

@@ -8,7 +8,6 @@ from collections.abc import Awaitable, Callable, Generator, Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import islice
-from pkgutil import resolve_name
 from typing import Any
 
 import webencodings
@@ -137,8 +136,9 @@ class FileStream(io.RawIOBase):
         if (stream := self.unpacked()) is self:
             yield stream
             return
-        # By name, so that other files do not wait for `cryptography` to load.
-        with resolve_name("offtake.store.scratch:scratch_file")() as copy:
+        from offtake.store.scratch import scratch_file  # cryptography is slow to import
+
+        with scratch_file() as copy:
             try:
                 shutil.copyfileobj(stream, copy, MIB)
             except OSError as error:
