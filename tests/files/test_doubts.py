@@ -217,3 +217,9 @@ async def test_a_fault_far_into_a_file_names_its_line_and_comes_before_later_one
     files = {"a.csv": f'id,v\r\n{good}x,y\r\n{good}1,"open'}
     with pytest.raises(InexactValue, match="line 90,002: 'id'"):
         await rows(folder(tmp_path, files, types={"id": "INT"}))
+
+
+@pytest.mark.parametrize("table", ["id,v\n1,a\n", "name\nAnn\n"])
+def test_a_markdown_fence_is_named_and_never_read_as_a_header(tmp_path, table):
+    path = saved(tmp_path / "a.csv", f"```csv\n{table}```\n")
+    assert "starts with a Markdown fence" in refusal(path)

@@ -17,6 +17,7 @@ from offtake.model.errors import ReadFailed, TooLarge
 
 _SAMPLE_LINES = 50
 _SEP_LINE = re.compile(r'"?sep=([^"\r\n])"?[,;\t]*\s*', re.IGNORECASE)
+_FENCE = re.compile(r"```\w*\s*")
 # Arrow splits only at ASCII, so these take the place of a delimiter or quote such as § or þ.
 _STAND_INS = "\x1c\x1d"
 
@@ -54,6 +55,11 @@ def layout_of(source: FileStream, scanner: Scanner, table: FileTable) -> Layout:
     if headed:
         scanner.skip_blank_lines()
     lines, is_sheet = _first_lines(source, scanner, table), bool(table.skip_lines)
+    if lines and table.header is None and not table.skip_lines and _FENCE.fullmatch(lines[0]):
+        raise ReadFailed(
+            f"{source.name} starts with a Markdown fence.",
+            fix="Remove that line, and the one that closes it.",
+        )
     if lines and (declared := _SEP_LINE.fullmatch(lines[0])):
         table = table.model_copy(update={"delimiter": table.delimiter or declared[1]})
         scanner.skip_lines(1)
