@@ -91,6 +91,36 @@ async def test_a_table_altered_between_its_parts_fails(database):
     assert "big" not in f"{caught.value} {plan!r}"
 
 
+async def test_a_mysql_key_that_has_come_to_hold_null_fails(mariadb_db):
+    mariadb_db.sql("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1), (2)")
+    async with offtake.Engine() as engine:
+        await engine.connections.create("t", mariadb_db.connection())
+        plan = await engine.plan("t", job(["t"], parts=2))
+        mariadb_db.sql(
+            "ALTER TABLE t DROP PRIMARY KEY; ALTER TABLE t MODIFY id int NULL;"
+            "INSERT INTO t VALUES (NULL)"
+        )
+        with pytest.raises(ReadFailed, match="altered or replaced after it was split"):
+            await engine.run("t", plan, MemorySink())
+
+
+def test_postgres_rows_that_move_between_two_parts_come_once(postgres_db, tmp_path, monkeypatch):
+    monkeypatch.setenv("OFFTAKE_CONNECTION_SLOTS", "1")
+    postgres_db.sql("""
+        CREATE TABLE t AS SELECT generate_series(1, 4000) id; DELETE FROM t WHERE id <= 1000;
+        ALTER TABLE t ADD PRIMARY KEY (id);
+    """)
+    rewrites = ["CLUSTER t USING t_pkey"]
+
+    def rewrite(progress):
+        if progress.done and rewrites:
+            postgres_db.sql(rewrites.pop())
+
+    manifest = offtake.run(postgres_db.url, tables="t", parts=4, out=tmp_path, on_progress=rewrite)
+    ids = [row["id"] for part in rows_of(manifest, tmp_path) for row in part]
+    assert (rewrites, sorted(ids)) == ([], [*range(1001, 4001)])
+
+
 def test_what_cannot_be_split_is_one_part(database, tmp_path):
     connection, sql = make_skewed(database)
     sql("CREATE VIEW v AS SELECT * FROM t; CREATE TABLE keyless AS SELECT * FROM t;")

@@ -24,7 +24,8 @@ _INVALID_DATE = 1525  # MySQL stores some that it will not compare with
 
 _SIZE = "SELECT data_length FROM information_schema.tables WHERE {}"
 _ORDER = """
-    SELECT column_name, column_type, collation_name FROM information_schema.columns WHERE {}
+    SELECT column_name, column_type, collation_name, is_nullable
+    FROM information_schema.columns WHERE {}
 """
 
 
