@@ -11,7 +11,7 @@ from offtake_cli.interrupts import run_async
 if TYPE_CHECKING:
     from offtake.bus.port import Message
     from offtake.history.spool import EventSpool
-    from offtake.history.timeline import Told
+    from offtake.history.timeline import JobEvent
 
 app = typer.Typer()
 
@@ -54,10 +54,10 @@ async def _gather(spool: "EventSpool", since: datetime | None, job: str | None) 
 
     wiring, unreadable = Wiring.from_environment(), 0
 
-    def admit(message: "Message", told: "Told | None") -> bool:
+    def admit(message: "Message", event: "JobEvent | None") -> bool:
         nonlocal unreadable
-        unreadable += told is None
-        return told is not None and job in (None, told.job_id)
+        unreadable += event is None
+        return event is not None and job in (None, event.job_id)
 
     events.require_events(wiring)
     async with wiring.open_bus(read_only=True) as bus:

@@ -18,7 +18,7 @@ import msgspec
 from prometheus_client import Counter
 
 from offtake.history.checks import doubt
-from offtake.history.timeline import CHANGES, Entry, Timeline, Told, read_event
+from offtake.history.timeline import CHANGES, Entry, JobEvent, Timeline, read_event
 from offtake.history.usage import COUNTED, Usage, added_by
 from offtake.keys import Keyring
 from offtake.model.errors import WriteFailed
@@ -142,7 +142,7 @@ class Tables:
             f"{query} ORDER BY e.rowid", (tenant, job_id, *only)
         ):
             entry = _decoder.decode(row)
-            timeline = timeline or Timeline(Told(tenant, job_id, echo, entry))
+            timeline = timeline or Timeline(JobEvent(tenant, job_id, echo, entry))
             timeline.fold(entry)
         return timeline
 

@@ -46,13 +46,9 @@ class RemoteConnections:
 
     async def list(self) -> AsyncIterator[Masked]:
         """All of them, by name."""
-        cursor = None
-        while True:
-            page = await self._wire.fetch(ConnectionPage, "GET", "/v1/connections", cursor=cursor)
+        async for page in self._wire.pages(ConnectionPage, "/v1/connections"):
             for connection in page.connections:
                 yield connection
-            if not (cursor := page.next_cursor):
-                return
 
     async def update(self, name: str, changes: Mapping[str, Any]) -> Masked:
         """`changes` is a JSON merge patch, in which None removes a key."""

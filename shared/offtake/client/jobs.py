@@ -67,15 +67,11 @@ class RemoteJobs:
         self, status: Status | None = None, *, request_id: str | None = None
     ) -> AsyncGenerator[JobView]:
         """Newest first, without their tasks. Pages are fetched as they are needed."""
-        cursor = None
-        while True:
-            page = await self._wire.fetch(
-                JobPage, "GET", "/v1/jobs", cursor=cursor, status=status, requestId=request_id
-            )
+        async for page in self._wire.pages(
+            JobPage, "/v1/jobs", status=status, requestId=request_id
+        ):
             for job in page.jobs:
                 yield job
-            if not (cursor := page.next_cursor):
-                return
 
     async def cancel(self, job_id: str) -> JobView:
         return await self._wire.fetch(JobView, "POST", f"{_path(job_id)}/cancel")

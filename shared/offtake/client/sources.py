@@ -24,13 +24,9 @@ class RemoteSources:
 
     async def list(self) -> AsyncIterator[SourceView]:
         """All of them, by name."""
-        cursor = None
-        while True:
-            page = await self._wire.fetch(SourcePage, "GET", "/v1/sources", cursor=cursor)
+        async for page in self._wire.pages(SourcePage, "/v1/sources"):
             for source in page.sources:
                 yield source
-            if not (cursor := page.next_cursor):
-                return
 
     async def get(self, name: str) -> SourceDetail:
         return await self._wire.fetch(SourceDetail, "GET", _path(name))

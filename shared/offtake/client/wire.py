@@ -11,10 +11,12 @@ from pydantic import BaseModel
 from offtake.documents import json
 from offtake.model import errors
 from offtake.web.auth import Unauthenticated
-from offtake.web.documents import ProblemDocument
+from offtake.web.documents import ConnectionPage, JobPage, ProblemDocument
+from offtake.web.source_documents import SourcePage
 from offtake.web.urls import is_loopback
 
 M = TypeVar("M", bound=BaseModel)
+P = TypeVar("P", ConnectionPage, JobPage, SourcePage)
 Parameter = str | float | tuple[str, ...] | None
 
 DEFAULT_URL = "http://127.0.0.1:8420"
@@ -93,6 +95,12 @@ class ApiWire:
     ) -> M:
         async with self.open(method, path, body, **query) as response:
             return await self.read(kind, response)
+
+    async def pages(self, kind: type[P], path: str, **query: Parameter) -> AsyncIterator[P]:
+        """Each is fetched only when it is needed."""
+        yield (page := await self.fetch(kind, "GET", path, **query))
+        while cursor := page.next_cursor:
+            yield (page := await self.fetch(kind, "GET", path, cursor=cursor, **query))
 
     async def read(self, kind: type[M], response: httpx.Response) -> M:
         try:

@@ -12,7 +12,7 @@ from offtake.destinations.service import Lakes, job_prefix, no_lake
 from offtake.history import checks, stored
 from offtake.history.findings import AuditReport, Finding
 from offtake.history.spool import CLOCK_SKEW, EPOCH, EventSpool, began, open_spool
-from offtake.history.timeline import ENDINGS, Timeline, Told, read_event
+from offtake.history.timeline import ENDINGS, JobEvent, Timeline, read_event
 from offtake.keys import Keyring
 from offtake.model.event import JobCompleted, JobRejected, ResultExpired
 from offtake.model.manifest import Manifest
@@ -72,8 +72,8 @@ class _Audit:
         # Asked afterwards, since retention goes on while the topic is read.
         self._report.kept_since = await kept_since() if kept_since else None
         start = max(since or EPOCH, self._report.kept_since or EPOCH)
-        for told, place in spool.drop_unsigned(has_hmacs=has_hmacs):
-            self._report.add(checks.about_unsigned(told, place))
+        for event, place in spool.drop_unsigned(has_hmacs=has_hmacs):
+            self._report.add(checks.about_unsigned(event, place))
         unannounced = await stored.stored_jobs(self._store)
         for timeline in spool.timelines():
             await anyio.lowlevel.checkpoint()
@@ -95,10 +95,10 @@ class _Audit:
             await self._check_lake(tenant, start)
         return self._report
 
-    def _admit(self, message: Message, told: Told | None) -> bool:
+    def _admit(self, message: Message, event: JobEvent | None) -> bool:
         """Only what is authentic goes further, so a forgery can neither hide nor excuse."""
-        if kind := checks.doubt(self._keys, message.value, told):
-            self._report.add(checks.about_message(kind, message, told))
+        if kind := checks.doubt(self._keys, message.value, event):
+            self._report.add(checks.about_message(kind, message, event))
         return kind is None
 
     def _check_links(self, timeline: Timeline, start: datetime) -> None:
@@ -196,16 +196,16 @@ class _Audit:
         expired = set[JobKey]()
         async with aclosing(self._bus.replay(Topic.OUTCOMES, self._started - CLOCK_SKEW)) as recent:
             async for message in recent:
-                told = read_event(message.value)
-                if told is None or told.digest or checks.doubt(self._keys, message.value, told):
+                event = read_event(message.value)
+                if event is None or event.digest or checks.doubt(self._keys, message.value, event):
                     continue
-                job = (told.tenant, told.job_id)
-                self._unlinked.pop((told.tenant, told.entry.id), None)
-                if told.entry.type == ResultExpired.type:
+                job = (event.tenant, event.job_id)
+                self._unlinked.pop((event.tenant, event.entry.id), None)
+                if event.entry.type == ResultExpired.type:
                     expired.add(job)
                 timeline = self._gapped.get(job)
-                if timeline and any(low <= told.entry.seq <= high for low, high in timeline.gaps):
-                    timeline.fold(told.entry)
+                if timeline and any(low <= event.entry.seq <= high for low, high in timeline.gaps):
+                    timeline.fold(event.entry)
         for timeline in self._gapped.values():
             self._check_events(timeline)
         expired &= {(each.tenant_id, each.job_id) for each in self._gone.values()}

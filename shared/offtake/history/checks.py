@@ -7,7 +7,7 @@ from typing import Any
 from offtake.bus.port import Message
 from offtake.history.findings import Finding, FindingKind
 from offtake.history.spool import place_of
-from offtake.history.timeline import ENDINGS, Timeline, Told, spell_gap
+from offtake.history.timeline import ENDINGS, JobEvent, Timeline, spell_gap
 from offtake.keys import Keyring
 from offtake.model.errors import UnknownKey
 from offtake.model.event import JobCompleted, TaskCompleted, TaskFailed
@@ -18,9 +18,9 @@ from offtake.signatures import PublicKeys
 _QUOTED = 100  # a forger chooses how long an id is
 
 
-def doubt(keys: Keyring | PublicKeys, value: bytes, told: Told | None) -> FindingKind | None:
+def doubt(keys: Keyring | PublicKeys, value: bytes, event: JobEvent | None) -> FindingKind | None:
     """Why this message cannot be believed. One that is not signed needs more than None here."""
-    if told is None:
+    if event is None:
         return "unreadable"
     try:
         return None if is_authentic(keys, value) else "forged"
@@ -30,24 +30,24 @@ def doubt(keys: Keyring | PublicKeys, value: bytes, told: Told | None) -> Findin
         return "unreadable"
 
 
-def about_message(kind: FindingKind, message: Message, told: Told | None) -> Finding:
+def about_message(kind: FindingKind, message: Message, event: JobEvent | None) -> Finding:
     place = place_of(message)
-    if told is None:
+    if event is None:
         return Finding(kind, None, None, f"The message at {place} is not an event.")
     why = "its HMAC or its signature does not match"
     if kind == "unknown_key":
         version = str(parse_event(message.value).keyversion)[:_QUOTED]
         why = f"it names key version {version}, which is not among the keys"
-    detail = f"Event {told.entry.seq} ({told.entry.type[:_QUOTED]}) at {place}: {why}."
-    return Finding(kind, told.tenant[:_QUOTED], told.job_id[:_QUOTED], detail)
+    detail = f"Event {event.entry.seq} ({event.entry.type[:_QUOTED]}) at {place}: {why}."
+    return Finding(kind, event.tenant[:_QUOTED], event.job_id[:_QUOTED], detail)
 
 
-def about_unsigned(told: Told, place: str) -> Finding:
+def about_unsigned(event: JobEvent, place: str) -> Finding:
     detail = (
-        f"Event {told.entry.seq} ({told.entry.type[:_QUOTED]}) at {place} has no signature. It is"
+        f"Event {event.entry.seq} ({event.entry.type[:_QUOTED]}) at {place} has no signature. It is"
         " forged, or is an older Offtake's and waits for `offtake keys vouch`."
     )
-    return Finding("unsigned", told.tenant[:_QUOTED], told.job_id[:_QUOTED], detail)
+    return Finding("unsigned", event.tenant[:_QUOTED], event.job_id[:_QUOTED], detail)
 
 
 def about(timeline: Timeline, kind: FindingKind, detail: str) -> Finding:

@@ -9,7 +9,7 @@ from uuid import UUID
 import msgspec
 
 from offtake.bus.port import Bus, Message, Topic
-from offtake.history.timeline import Timeline, Told, read_event
+from offtake.history.timeline import JobEvent, Timeline, read_event
 from offtake.model.errors import WriteFailed
 from offtake.model.event import HistoryVouched
 
@@ -18,18 +18,18 @@ CLOCK_SKEW = timedelta(minutes=10)
 EPOCH = datetime.fromtimestamp(0, UTC)
 
 # Decides whether a message, with its event if it holds one, is kept.
-Admit = Callable[[Message, Told | None], bool]
+Admit = Callable[[Message, JobEvent | None], bool]
 
 _SCHEMA = """
 PRAGMA journal_mode = OFF;
 CREATE TABLE events (
-    job TEXT, tenant TEXT, seq INTEGER, at REAL, told BLOB, digest TEXT, place TEXT
+    job TEXT, tenant TEXT, seq INTEGER, at REAL, event BLOB, digest TEXT, place TEXT
 );
 CREATE TABLE vouched (digest TEXT PRIMARY KEY) WITHOUT ROWID;
 CREATE INDEX by_job ON events (job, tenant, seq, at);
 """
 _UNPROVED = "FROM events WHERE digest IS NOT NULL AND digest NOT IN vouched"
-_decoder = msgspec.msgpack.Decoder(Told)
+_decoder = msgspec.msgpack.Decoder(JobEvent)
 
 
 def began(job_id: str) -> datetime | None:
@@ -56,17 +56,17 @@ class EventSpool:
         """Gather every job that has an event since then, with its earlier events too."""
         async with aclosing(bus.replay(Topic.OUTCOMES, since)) as messages:
             async for message in messages:
-                told = read_event(message.value)
-                if admit(message, told) and told:
-                    self._add(told, message)
+                event = read_event(message.value)
+                if admit(message, event) and event:
+                    self._add(event, message)
         if since is None or (start := self._earliest()) is None or start >= since:
             return
         since_ms = int(since.timestamp() * 1000)
         async with aclosing(bus.replay(Topic.OUTCOMES, start)) as messages:
             async for message in messages:
-                told = read_event(message.value) if message.timestamp_ms < since_ms else None
-                if told and self.holds(told.tenant, told.job_id) and admit(message, told):
-                    self._add(told, message)
+                event = read_event(message.value) if message.timestamp_ms < since_ms else None
+                if event and self.holds(event.tenant, event.job_id) and admit(message, event):
+                    self._add(event, message)
 
     def is_empty(self) -> bool:
         return self._database.execute("SELECT 1 FROM events LIMIT 1").fetchone() is None
@@ -80,13 +80,13 @@ class EventSpool:
         query = "SELECT 1 FROM vouched WHERE digest = ?"
         return self._database.execute(query, (digest,)).fetchone() is not None
 
-    def unsigned(self) -> Iterator[Told]:
+    def unsigned(self) -> Iterator[JobEvent]:
         """The events with no signature for which nobody has vouched."""
         return (
-            _decoder.decode(row) for (row,) in self._database.execute(f"SELECT told {_UNPROVED}")
+            _decoder.decode(row) for (row,) in self._database.execute(f"SELECT event {_UNPROVED}")
         )
 
-    def drop_unsigned(self, *, has_hmacs: bool) -> Iterator[tuple[Told, str]]:
+    def drop_unsigned(self, *, has_hmacs: bool) -> Iterator[tuple[JobEvent, str]]:
         """Remove those that cannot be believed, and give each with its place on the topic.
 
         A checked HMAC will do for as long as the event may be an older Offtake's.
@@ -95,27 +95,27 @@ class EventSpool:
         if has_hmacs and not self._has_vouch:
             doubted += " AND tenant IN (SELECT value FROM json_each(?))"
             tenants = [msgspec.json.encode(self._always_signed).decode()]
-        for told, place in self._database.execute(f"SELECT told, place {doubted}", tenants):
-            yield _decoder.decode(told), place
+        for event, place in self._database.execute(f"SELECT event, place {doubted}", tenants):
+            yield _decoder.decode(event), place
         self._database.execute(f"DELETE {doubted}", tenants)
 
     def timelines(self) -> Iterator[Timeline]:
         """Oldest first."""
         jobs = "SELECT job, tenant FROM events GROUP BY job, tenant ORDER BY min(at), job"
-        of_job = "SELECT told FROM events WHERE job = ? AND tenant = ? ORDER BY seq, rowid"
+        of_job = "SELECT event FROM events WHERE job = ? AND tenant = ? ORDER BY seq, rowid"
         for job in self._database.execute(jobs):
             events = [_decoder.decode(row) for (row,) in self._database.execute(of_job, job)]
             timeline = Timeline(events[0])
-            for told in events:
-                timeline.fold(told.entry)
+            for event in events:
+                timeline.fold(event.entry)
             yield timeline
 
-    def _add(self, told: Told, message: Message) -> None:
-        entry, packed = told.entry, msgspec.msgpack.encode(told)
-        row = (told.job_id, told.tenant, entry.seq, entry.time.timestamp(), packed)
-        unsigned = (told.digest, told.digest and place_of(message))
+    def _add(self, event: JobEvent, message: Message) -> None:
+        entry, packed = event.entry, msgspec.msgpack.encode(event)
+        row = (event.job_id, event.tenant, entry.seq, entry.time.timestamp(), packed)
+        unsigned = (event.digest, event.digest and place_of(message))
         self._database.execute("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?)", row + unsigned)
-        if told.digest:
+        if event.digest:
             return
         if entry.type == HistoryVouched.type and isinstance(
             listed := entry.data.get("digests"), list
@@ -124,7 +124,7 @@ class EventSpool:
             rows = ([str(digest)] for digest in listed)
             self._database.executemany("INSERT OR IGNORE INTO vouched VALUES (?)", rows)
         elif entry.seq == 1 and entry.data.get("first"):
-            self._always_signed.add(told.tenant)
+            self._always_signed.add(event.tenant)
 
     def _earliest(self) -> datetime | None:
         """A time before which none of these jobs has an event."""

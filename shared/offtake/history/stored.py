@@ -25,7 +25,7 @@ Fault = tuple[FindingKind, str]
 
 
 @dataclass(frozen=True)
-class Opened:
+class OpenedResult:
     store: Store
     manifest: Manifest
     blobs: list[Blob]
@@ -56,7 +56,7 @@ async def open_result(
     key: str,
     said: ResultRef | None = None,
     is_vouched: Callable[[str], bool] = lambda digest: False,
-) -> Opened | Fault:
+) -> OpenedResult | Fault:
     """Prove a manifest: by its HMAC, or else by the digest that a signed event gave for it."""
     landed = said if said and said.source else None
     try:
@@ -77,7 +77,7 @@ async def open_result(
     except Corrupt as error:
         return "altered", error.message
     if not (landed and isinstance(manifest, SyncManifest)):
-        return Opened(
+        return OpenedResult(
             store, manifest, [*manifest.objects, *filter(None, [manifest.direct])], result
         )
     # Each `key` is where the file was staged, and it has since moved to its `path`.
@@ -87,7 +87,9 @@ async def open_result(
         for it in manifest.staged
     ]
     retired = tuple(path for table in manifest.mirrors.values() for path in table.retired)
-    return Opened(store, manifest.model_copy(update={"hmac": landed.hmac}), blobs, result, retired)
+    return OpenedResult(
+        store, manifest.model_copy(update={"hmac": landed.hmac}), blobs, result, retired
+    )
 
 
 async def proved_digest(

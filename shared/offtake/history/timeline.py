@@ -43,7 +43,7 @@ class Entry(msgspec.Struct, frozen=True, order=True, array_like=True, gc=False):
         return data
 
 
-class Told(msgspec.Struct, frozen=True, array_like=True):
+class JobEvent(msgspec.Struct, frozen=True, array_like=True):
     """An entry, and whose it is."""
 
     tenant: str
@@ -53,7 +53,7 @@ class Told(msgspec.Struct, frozen=True, array_like=True):
     digest: str | None = None  # of the message, if it has no signature
 
 
-def read_event(value: bytes) -> Told | None:
+def read_event(value: bytes) -> JobEvent | None:
     """None for anything that is not an event. Checks no HMAC or signature."""
     try:
         event = parse_event(value)
@@ -66,7 +66,7 @@ def read_event(value: bytes) -> Told | None:
         when, kind = event.time.astimezone(UTC), sys.intern(event.type)
         entry = Entry(seq, when, event.id, kind, json.canonical(payload))
         digest = hashlib.sha256(value).hexdigest() if event.signature is None else None
-        return Told(tenant, event.subject, json.canonical(echo), entry, digest)
+        return JobEvent(tenant, event.subject, json.canonical(echo), entry, digest)
     except (ValueError, ArithmeticError, RecursionError):
         return None
 
@@ -74,7 +74,7 @@ def read_event(value: bytes) -> Told | None:
 class Timeline:
     __slots__ = ("_by_id", "echo", "job_id", "rivals", "tenant")
 
-    def __init__(self, first: Told) -> None:
+    def __init__(self, first: JobEvent) -> None:
         """An empty timeline for the job that this event is about."""
         self.tenant, self.job_id, self.echo = first.tenant, first.job_id, first.echo
         self._by_id: dict[str, Entry] = {}

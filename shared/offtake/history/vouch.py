@@ -13,7 +13,7 @@ from offtake.bus.port import Bus, Message
 from offtake.destinations.service import Lakes, job_prefix
 from offtake.history import checks, stored
 from offtake.history.spool import open_spool
-from offtake.history.timeline import Told
+from offtake.history.timeline import JobEvent
 from offtake.keys import Keyring
 from offtake.model.event import HistoryVouched, JobCompleted, Subject
 from offtake.model.ids import new_id
@@ -36,8 +36,8 @@ class Vouched:
 async def vouch(bus: Bus, store: Store, land: Lakes, keys: Keyring, *, doubted: bool) -> Vouched:
     """For each unsigned event that an audit believes; with `doubted`, that has a true HMAC."""
 
-    def admit(message: Message, told: Told | None) -> bool:
-        return checks.doubt(keys, message.value, told) is None
+    def admit(message: Message, event: JobEvent | None) -> bool:
+        return checks.doubt(keys, message.value, event) is None
 
     done, subject = Vouched(), new_id()
     with open_spool() as spool:
@@ -48,11 +48,11 @@ async def vouch(bus: Bus, store: Store, land: Lakes, keys: Keyring, *, doubted: 
         # Even an empty list is sent, since it closes the past.
         while (batch := list(islice(waiting, _DIGESTS_AN_EVENT // 2))) or not seq:
             digests = []
-            for told in batch:
-                digests.append(told.digest or "")
+            for event in batch:
+                digests.append(event.digest or "")
                 done.events += 1
-                done.newest = max(done.newest or told.entry.time, told.entry.time)
-                if digest := await _manifest_digest(store, land, keys, told):
+                done.newest = max(done.newest or event.entry.time, event.entry.time)
+                if digest := await _manifest_digest(store, land, keys, event):
                     digests.append(digest)
                     done.manifests += 1
             seq += 1
@@ -62,11 +62,11 @@ async def vouch(bus: Bus, store: Store, land: Lakes, keys: Keyring, *, doubted: 
     return done
 
 
-async def _manifest_digest(store: Store, land: Lakes, keys: Keyring, told: Told) -> str | None:
-    if told.entry.type != JobCompleted.type:
+async def _manifest_digest(store: Store, land: Lakes, keys: Keyring, event: JobEvent) -> str | None:
+    if event.entry.type != JobCompleted.type:
         return None
-    said = ResultRef.model_validate(told.entry.data, extra="ignore")
+    said = ResultRef.model_validate(event.entry.data, extra="ignore")
     if said.source:
-        return await stored.proved_digest(land(told.tenant), keys, told.tenant, said.path, said)
-    key = f"{job_prefix(told.tenant, told.job_id)}/{MANIFEST}"
-    return await stored.proved_digest(store, keys, told.tenant, key, said)
+        return await stored.proved_digest(land(event.tenant), keys, event.tenant, said.path, said)
+    key = f"{job_prefix(event.tenant, event.job_id)}/{MANIFEST}"
+    return await stored.proved_digest(store, keys, event.tenant, key, said)

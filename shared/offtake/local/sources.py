@@ -16,7 +16,7 @@ from offtake.local.job import engine_with, local_limits
 from offtake.model.errors import InvalidInput, OfftakeError
 from offtake.model.ids import DEFAULT_TENANT
 from offtake.model.lake import SyncManifest
-from offtake.sources.files import Declared, Loaded, load_sources
+from offtake.sources.files import Declared, LoadedSources, load_sources
 from offtake.sources.secrets import SecretFinder
 from offtake.store.disk import local_path
 from offtake.store.location import open_store
@@ -24,7 +24,7 @@ from offtake.sync.job import SyncRequest
 from offtake.sync.local import Synced, sync_one
 
 
-def loaded_from(path: str, *, secrets: bool, empty_ok: bool = False) -> Loaded:
+def loaded_from(path: str, *, secrets: bool, empty_ok: bool = False) -> LoadedSources:
     if not path:
         raise InvalidInput("The path is empty.", fix="Is a shell variable unset?")
     return load_sources(local_path(path), os.environ, secrets=secrets, empty_ok=empty_ok)

@@ -60,7 +60,7 @@ class Declared:
 
 
 @dataclass
-class Loaded:
+class LoadedSources:
     declared: list[Declared] = field(default_factory=list)
     findings: list[LintFinding] = field(default_factory=list)
 
@@ -80,9 +80,9 @@ def no_source(path: Path) -> InvalidInput:
 
 def load_sources(
     path: Path, variables: Mapping[str, str], *, secrets: bool = True, empty_ok: bool = False
-) -> Loaded:
+) -> LoadedSources:
     """`variables` fill ${NAME}. Without `secrets`, those that stand for one need not be set."""
-    loaded = Loaded()
+    loaded = LoadedSources()
     in_folder = path.is_dir()
     for file in _files(path) if in_folder else [path]:
         try:
@@ -125,7 +125,7 @@ def _files_in(folder: Path) -> list[Path]:
     return sorted(file for file in files if not (file.name.startswith(".") or file.is_dir()))
 
 
-def _attach_models(loaded: Loaded, folder: Path, variables: Mapping[str, str]) -> None:
+def _attach_models(loaded: LoadedSources, folder: Path, variables: Mapping[str, str]) -> None:
     if not model_files(folder):
         return
     here = {at: each for at, each in enumerate(loaded.declared) if each.file.parent == folder}
@@ -171,7 +171,7 @@ def _is_companion(data: object) -> bool:
     return isinstance(data, dict) and bool(data.keys() & {"configName", "dataRequest"})
 
 
-def _compile(loaded: Loaded, written: UserDocument, variables: Mapping[str, str]) -> None:
+def _compile(loaded: LoadedSources, written: UserDocument, variables: Mapping[str, str]) -> None:
     try:
         expanded = written.expanded(variables)
     except InvalidInput as error:
