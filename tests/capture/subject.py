@@ -5,8 +5,8 @@ from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-from offtake.connectors.records.selection import members
 from offtake.documents import json
+from offtake.documents.raw import members
 from tests.sync.project import Project
 
 

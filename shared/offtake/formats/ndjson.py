@@ -1,7 +1,5 @@
 """NDJSON, plain or compressed."""
 
-from pkgutil import resolve_name
-
 from anyio import to_thread
 
 from offtake.engine.batch import Batch, Read
@@ -19,7 +17,9 @@ _SMALL_BYTES = 64 * KIB
 async def write(step: Step, read: Read, emit: Emit) -> Reading:
     if step.encoding.compression == "none":
         return await _lines(read, emit)
-    stream = resolve_name("offtake.formats.compression:compressor")(step.encoding.compression)
+    from offtake.formats.compression import compressor  # which a plain run does not wait for
+
+    stream = compressor(step.encoding.compression)
 
     def compress(block: Block) -> Block:
         return Block(stream.compress(block.data), block.rows)
