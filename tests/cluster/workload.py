@@ -9,7 +9,7 @@ import asyncpg
 import pyarrow
 import pyarrow.parquet
 
-from offtake.connectors.postgres.log.setup import publication_of
+from offtake.connectors.postgres.publication import publication_of
 from tests.pipeline.harness import job
 from tests.sync.project import source_file
 

@@ -1,7 +1,6 @@
 """How to reach a PostgreSQL database."""
 
 from collections.abc import Sequence
-from pkgutil import resolve_name
 from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field
@@ -79,8 +78,8 @@ class PostgresConnection(QueryConnection, DatabaseConnection):
         ]
 
     def log_prerequisites(self, scope: CaptureScope) -> list[Prerequisite]:
-        # By name, so that a run that captures nothing does not load it.
-        setup = resolve_name("offtake.connectors.postgres.log.setup:setup")
+        from offtake.connectors.postgres.publication import setup  # few runs need it
+
         return list(setup(scope, self.user_name or ""))
 
     @classmethod

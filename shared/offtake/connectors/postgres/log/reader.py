@@ -14,9 +14,9 @@ from offtake.connectors.postgres.errors import sqlstate
 from offtake.connectors.postgres.keys import keys_query, send_keys
 from offtake.connectors.postgres.log.pgoutput import FollowedTable, KeyDecoder
 from offtake.connectors.postgres.log.position import LogPosition, Visibility, lsn_text
-from offtake.connectors.postgres.log.setup import publication_of
 from offtake.connectors.postgres.log.slot import IN_USE, Patience, Slot, check_settings, identify
 from offtake.connectors.postgres.log.tables import LoggedTable, capture_of, describe_tables
+from offtake.connectors.postgres.publication import publication_of
 from offtake.connectors.postgres.scan import DATABASE_MONEY
 from offtake.connectors.postgres.session import PostgresSession
 from offtake.connectors.postgres.types import quote

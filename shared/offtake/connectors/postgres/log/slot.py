@@ -7,7 +7,7 @@ import anyio
 import asyncpg
 
 from offtake.connectors.postgres.errors import sqlstate
-from offtake.connectors.postgres.log.setup import publication_of
+from offtake.connectors.postgres.publication import publication_of
 from offtake.connectors.postgres.session import PostgresSession
 from offtake.engine.capture import LogCheck
 from offtake.model.capture import LogUnavailable

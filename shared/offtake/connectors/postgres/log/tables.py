@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from offtake.connectors.postgres.catalog import DEFAULT_NAMESPACE
-from offtake.connectors.postgres.log.setup import IDENTITY, publication_of
+from offtake.connectors.postgres.publication import IDENTITY, publication_of
 from offtake.connectors.postgres.session import PostgresSession
 from offtake.model.capture import Capture
 from offtake.model.plan import Step
