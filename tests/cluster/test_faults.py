@@ -12,14 +12,17 @@ import statistics
 import tempfile
 import time
 from collections import Counter, defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
+from itertools import filterfalse
 from pathlib import Path
 
 import pytest
 from pyiceberg.table import StaticTable
 from standardwebhooks import Webhook
 
+from offtake.store.keys import UPLOADS
 from offtake.testing.proxy import Proxy
 from tests.callbacks.receiver import receiving
 from tests.cluster import workload
@@ -91,7 +94,7 @@ class Trial:
         enter(self._keeping_logs())
         self.chaos = Chaos(self.cluster, self.rng, catalog=self.catalog, proxies=self.proxies)
         hook = self._url("receiver")
-        self.requests = [workload.random_request(self.rng, n, hook) for n in range(JOBS)]
+        self.requests = workload.requests(self.rng, JOBS, hook)
         self.sources = workload.sources(hook)
         self.jobs = defaultdict(dict)  # each one's events, by seq
         self.endings = {}  # by job
@@ -118,7 +121,7 @@ class Trial:
             await self._publish_under_faults()
             stop.set()
             self.transactions = await writing
-            await self._until(lambda: len(self.answered) == JOBS)
+            await self._until(lambda: len(self.answered) == len(self.requests))
             await self._until(self._intake_is_up)
             await self._until(self._is_quiet)
             # With the faults over, these must not fail. The schedule may get in first.
@@ -135,7 +138,7 @@ class Trial:
             for number, (name, severity) in enumerate(self.chaos.plan(FAULTS), start=1):
                 await self.chaos.turn_of(name)
                 await self._until(lambda n=published: n - len(self.answered) < MOST_UNDER_WAY)
-                if batch := self.requests[published : JOBS * number // FAULTS]:
+                if batch := self.requests[published : len(self.requests) * number // FAULTS]:
                     group.create_task(self.cluster.publish(*batch))
                     published += len(batch)
                 await asyncio.sleep(0.2 + severity)  # so that the fault finds them under way
@@ -199,24 +202,30 @@ class Trial:
         assert self.cluster.dead_letters() == []
 
     def check_results(self):
-        api, kept = self.cluster.api, set()
-        for ending in self.endings.values():
-            if self._is_sync(ending) or outcome(ending) != "completed":
-                continue
-            job, request, rows = ending["subject"], self._request(ending), defaultdict(list)
-            objects = api.job(job)["manifest"]["objects"]
-            for entry in objects:
-                assert entry["format"] == request.get("format", "ndjson")
-                rows[entry["table"]] += workload.rows_of(entry, api.read(job, entry["path"]))
-            [tables] = request["dataRequest"]["mappedFields"].values()
-            assert rows.keys() == tables.keys()
-            for table in tables:
-                workload.check_rows(table, rows[table])
-            if "ledger" in tables:
-                assert sum(entry["table"] == "ledger" for entry in objects) > 1
-            kept |= self.results.checked_keys(ending)
-        assert self.results.keys() == kept
+        endings = (each for each in self.endings.values() if outcome(each) == "completed")
+        with ThreadPoolExecutor(4) as threads:
+            checked = threads.map(self._checked_keys, filterfalse(self._is_sync, endings))
+            kept = set().union(*checked)
+        stored = self.results.keys()
+        # A sink that is killed while it tries out the store's conditional writes leaves one.
+        probes = {key for key in stored if key.startswith(f"{UPLOADS}/")}
+        assert not any(map(self.results.read, probes))
+        assert stored - probes == kept
         assert self.results.open_uploads() == self.lake.open_uploads() == []
+
+    def _checked_keys(self, ending):
+        api, job, request = self.cluster.api, ending["subject"], self._request(ending)
+        objects, rows = api.job(job)["manifest"]["objects"], defaultdict(list)
+        for entry in objects:
+            assert entry["format"] == request.get("format", "ndjson")
+            rows[entry["table"]] += workload.rows_of(entry, api.read(job, entry["path"]))
+        [tables] = request["dataRequest"]["mappedFields"].values()
+        assert rows.keys() == tables.keys()
+        for table in tables:
+            workload.check_rows(table, rows[table])
+        if "ledger" in tables:
+            assert sum(entry["table"] == "ledger" for entry in objects) > 1
+        return self.results.checked_keys(ending)
 
     def check_callbacks(self):
         secret = self._offtake("jobs", "callback-secret", OFFTAKE_URL=self.cluster.api.url)
@@ -275,7 +284,7 @@ class Trial:
             for label, holds in labels.items():
                 outcomes[label][outcome(ending)] += holds
         called = {call.event["subject"] for call in self.receiver.calls}
-        print(f"\nSeed {SEED}: {JOBS} requests and {FAULTS} faults in {self.seconds:.0f} s")
+        print(f"\nSeed {SEED}: {JOBS} extractions and {FAULTS} faults in {self.seconds:.0f} s")
         print(f"faults: {dict(sorted(self.chaos.done.items()))}")
         print(
             f"requests under way at a fault: at least {min(self.under_way)},"

@@ -64,11 +64,20 @@ def sources(callback_url):
     }
 
 
-def random_request(rng, number, callback_url):
-    """The first five hold one of each kind."""
-    keys = {"requestId": f"r{number}", "callbackUrl": callback_url}
-    if number % 20 == 4:
-        return {"sync": {"source": "cursored"}, **keys}
+def requests(rng, jobs, callback_url):
+    """That many extractions, of which the first four hold each kind, with syncs among them."""
+    made = []
+    for number in range(jobs):
+        made += [{"sync": {"source": "cursored"}}] * (number % 20 == 4)
+        made.append(_extraction(rng, number))
+    return [
+        request | {"requestId": f"r{place}", "callbackUrl": callback_url}
+        for place, request in enumerate(made)
+    ]
+
+
+def _extraction(rng, number):
+    keys = {}
     tables = [*rng.sample(["tiny", "empty"], rng.random() < 0.3), "slow"]
     if number % 4 == 0:
         tables[-1:] = ["ledger", "slow"][: rng.randint(1, 2)]
