@@ -64,7 +64,14 @@ class Inventory:
         self._found: dict[str, Table] = {}
         choice = self._choose()
         self.warnings = [f"{source.name}: {warning}" for warning in choice.warnings]
-        named = (self._own(spelling) for spelling in self._positions)
+        # An entry stands for its table even if the login cannot read it, and fails by that name.
+        barred = Schema(
+            tables=choice.unreadable,
+            default_namespace=schema.default_namespace,
+            fold_upper=schema.fold_upper,
+        )
+        entries = (each for each in self._positions if not source.settings_of(each).query)
+        named = (schema.table(each) or barred.table(each) for each in entries)
         taken = {table.name for table in named if table}
         # The tables that only `read.schemas` asks for.
         self.chosen = {
