@@ -70,8 +70,8 @@ def test_a_table_that_the_login_cannot_read_fails_by_name_until_prereqs_are_run(
     project.on_server(postgres_db, script, read={"schemas": ["public"]}, credentials=credentials)
     assert "exclude: ['audit_log']" in refusal(project)
     assert counts(project.sync("--table", "orders")) == {"orders": 1}
-    project.declare(read={"schemas": ["public"], "tables": ["audit_log"]})
-    assert "no table 'audit_log' that this login may read" in refusal(project)
+    project.declare(read={"schemas": ["public"], "tables": ["public.audit_log"]})
+    assert "no table 'public.audit_log' that this login may read" in refusal(project)
     project.sql(offtake("source", "prereqs", project.folder).stdout)
     project.sql("CREATE TABLE late AS SELECT 1 AS id")
     assert {"audit_log", "late"} <= counts(project.sync()).keys()
