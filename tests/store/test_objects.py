@@ -97,7 +97,7 @@ async def test_a_write_that_fails_in_its_thread_is_never_lost(
         async with opening as out:
             for number in range(4):
                 with suppress(WriteFailed):  # even a caller that goes on must not get a file
-                    await out.write(bytes([number]))
+                    await out.write(bytes([number]) * 40_000)
 
     monkeypatch.setattr(GrowingFile, "_write", full)
     async with FolderSink(tmp_path) as sink:

@@ -1,6 +1,7 @@
 """A new file that goes to the disk as it grows, so that little is left for the closing fsync."""
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -27,26 +28,25 @@ class GrowingFile:
         self.size = 0
         self._written_back = self._synced = 0
         self._root = root
-        # A small first block is kept back: if it is the only one, the file needs no thread.
-        self._first: bytes | None = None
+        # The first bytes are kept back: if they are all, the file needs no thread of its own.
+        self._start: bytearray | None = bytearray()
         self._background = Background()
         self._stream = path.open("xb", buffering=0)
 
     async def write(self, data: bytes) -> None:
-        if self._first is None and len(data) < _SMALL_BYTES:
-            self._first = bytes(data)
+        if self._start is not None and len(self._start) + len(data) < _SMALL_BYTES:
+            self._start += data
             return
         with writing_in(self._root):
-            for block in filter(None, (self._first, data)):
+            for block in filter(None, (bytes(self._start or b""), data)):
                 await self._background.add(self._write, block)
-        self._first = b""
+        self._start = None
 
-    async def finish(self) -> None:
-        """Returns once every byte is on the disk, and the file is closed."""
+    async def finish(self, then: Callable[[], object] = lambda: None) -> None:
+        """Put every byte on the disk and close the file. `then` follows in the same thread."""
         with writing_in(self._root):
             await self._background.finish()
-            await run_sync(self._finish)
-            self._stream.close()
+            await run_sync(self._finish, then)
 
     def close(self) -> None:
         """Give the file up. A write that is under way keeps its descriptor until it ends."""
@@ -67,9 +67,11 @@ class GrowingFile:
         if self.size - self._synced >= _SYNC_BYTES:
             self._sync()
 
-    def _finish(self) -> None:
-        self._write(self._first or b"")
+    def _finish(self, then: Callable[[], object]) -> None:
+        self._write(bytes(self._start or b""))
         self._sync()
+        self._stream.close()
+        then()
 
     def _sync(self) -> None:
         os.fsync(self._stream.fileno())

@@ -6,6 +6,7 @@ import os
 import secrets
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -41,13 +42,12 @@ class LocalStore:
             file = _in_folder(self._uploads, lambda: GrowingFile(staged, self._root))
         try:
             yield file
-            await file.finish()
-            with writing_in(self._root):
-                await run_sync(self._finish, key, file, target, exclusive)
-        finally:
+            await file.finish(then=partial(self._finish, key, file, target, exclusive))
+        except BaseException:
             file.close()
             with anyio.CancelScope(shield=True):
                 await run_sync(self._discard, file)
+            raise
 
     async def read(self, key: str) -> AsyncGenerator[bytes]:
         with _reading(self._root):
@@ -132,6 +132,7 @@ class LocalStore:
             if target.is_file():
                 raise taken(key) from None
             raise
+        self._discard(file)
 
     def _discard(self, file: GrowingFile) -> None:
         with suppress(OSError):
