@@ -115,6 +115,22 @@ async def test_changes_that_come_together_share_a_commit_but_not_a_refusal(idle)
     assert [e.data["previous"]["event"] for e in firsts[1:]] == [e.id for e in firsts[:-1]]
 
 
+async def test_changes_that_have_met_wait_for_each_other_again(idle, monkeypatch):
+    monkeypatch.setattr("offtake.catalog.batches._MOST_WAIT_SECONDS", 600)
+
+    async def session_of(after=0, taking=0):
+        await asyncio.sleep(after)
+        async with changing(idle.platform, TENANT, Needs()) as change:
+            await asyncio.sleep(taking)
+        return change.session
+
+    await asyncio.gather(session_of(), session_of(taking=0.3))
+    first, straggler = await asyncio.gather(session_of(), session_of(after=0.1))
+
+    assert first is straggler
+    assert await session_of() is not first  # though its fellow never comes
+
+
 @pytest.mark.parametrize("was_sent", [False, True])
 async def test_a_change_that_fails_half_way_leaves_nothing(idle, was_sent):
     async def change_keys(key):

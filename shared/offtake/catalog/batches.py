@@ -6,6 +6,10 @@ task, and waits for the commit:
     lock all   change 1   change 2   change 3   finish   commit
                   waits ------------------------------------> goes on
 
+Changes that have met are likely to meet again, as do reads that go from job to job. So a batch
+waits for as many as the last one saw, for at most as long as that one took. A lone change has met
+none, and waits for none.
+
 A batch waits for no job that another process holds. That change is told to go alone.
 """
 
@@ -29,6 +33,8 @@ C = TypeVar("C")
 Finish = Callable[[CatalogSession, Sequence[C]], Awaitable[Callable[[], Awaitable[None]]]]
 
 MAX_CHANGES = 50
+# In case the last batch was slow for a reason of its own, such as a lock.
+_MOST_WAIT_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
@@ -64,6 +70,9 @@ class Batches(Generic[C]):
         self._finish = finish
         self._waiting: list[Seat[C]] = []
         self._is_writing = False
+        self._expected = 0
+        self._patience = 0.0
+        self._arrived = asyncio.Event()
         # Not a task group, since a batch outlives the change that began it.
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -71,6 +80,7 @@ class Batches(Generic[C]):
     async def join(self, needs: Needs) -> AsyncIterator[Seat[C]]:
         """A block that raises leaves nothing behind. Otherwise it exits once it is committed."""
         self._waiting.append(seat := Seat[C](needs))
+        self._arrived.set()
         if not self._is_writing:
             self._is_writing = True
             self._start(self._write_all)
@@ -100,11 +110,22 @@ class Batches(Generic[C]):
     async def _write_all(self) -> None:
         try:
             while self._waiting:
-                await self._write()
+                await self._gather()
+                began = anyio.current_time()
+                written = await self._write()
+                self._expected = min(written + len(self._waiting), MAX_CHANGES)
+                self._patience = min(anyio.current_time() - began, _MOST_WAIT_SECONDS)
         finally:
             self._is_writing = False
 
-    async def _write(self) -> None:
+    async def _gather(self) -> None:
+        with anyio.move_on_after(self._patience):
+            while len(self._waiting) < self._expected:
+                self._arrived.clear()
+                await self._arrived.wait()
+
+    async def _write(self) -> int:
+        """Returns how many changes it committed."""
         seats: list[Seat[C]] = []
         try:
             async with self._catalog.write() as session:
@@ -118,7 +139,7 @@ class Batches(Generic[C]):
             if not seats:  # it could not begin, and no later batch would
                 seats, self._waiting = self._waiting, []
             _settle(seats, error)
-            return
+            return 0
 
         async def follow() -> None:
             try:
@@ -129,6 +150,7 @@ class Batches(Generic[C]):
                 _settle(seats, None)
 
         self._start(follow)
+        return len(seats)
 
     async def _lock(self, session: CatalogSession, seats: list[Seat[C]]) -> list[Seat[C]]:
         """Returns those that have what they need, and sends the rest away."""

@@ -20,11 +20,10 @@ from offtake.model.errors import Transient
 
 RECONNECT_SECONDS = 1
 COMMIT_EVERY_SECONDS = 0.5
-# A fetch costs the same for one small message as for many, and so does the transaction
-# that follows. So past this many keys a second, each fetch waits a little for more.
-_BUSY_KEYS = 15
-_GATHER_SECONDS_A_KEY = 0.003
-_MOST_GATHER_SECONDS = 0.1
+# A fetch costs the same for one small message as for many, and so does the transaction that
+# follows. So the next fetch waits this long for each job beyond the first that this one brought.
+_GATHER_SECONDS_A_JOB = 0.05
+_MOST_GATHER_SECONDS = 0.2
 _SMALL_ROUND_BYTES = 256 * 1024
 
 log = structlog.get_logger()
@@ -42,7 +41,6 @@ class KafkaMember(ConsumerRebalanceListener):  # type: ignore[misc]
         self._revoked: set[int] = set()
         self._uncommitted: dict[int, int] = {}
         self._pauses = 0
-        self._keys_seen: dict[bytes | None, float] = {}  # in the last second
         self._failure: Exception | None = None
         self._news = asyncio.Event()  # for the reader
         self._activity = asyncio.Event()  # from the reader
@@ -163,13 +161,11 @@ class KafkaMember(ConsumerRebalanceListener):  # type: ignore[misc]
         # A task that waits has a slot, which no other can use meanwhile.
         if self._topic is Topic.TASKS:
             return 0
-        now = anyio.current_time()
-        self._keys_seen = {key: at for key, at in self._keys_seen.items() if at > now - 1}
-        self._keys_seen |= {message.key: now for message in self._buffer}
-        is_small = sum(len(message.value) for message in self._buffer) < _SMALL_ROUND_BYTES
-        if len(self._keys_seen) <= _BUSY_KEYS or not is_small:
+        if sum(len(message.value) for message in self._buffer) >= _SMALL_ROUND_BYTES:
             return 0
-        return min(len(self._keys_seen) * _GATHER_SECONDS_A_KEY, _MOST_GATHER_SECONDS)
+        # A task's key is its job's, then a dot.
+        jobs = {(message.key or b"").partition(b".")[0] for message in self._buffer}
+        return min((len(jobs) - 1) * _GATHER_SECONDS_A_JOB, _MOST_GATHER_SECONDS)
 
     async def _keep_committing(self) -> None:
         while True:
