@@ -44,10 +44,10 @@ class _Mirrored:
         self._random, self._hours = random.Random(1), 0
         self._used: set[int] = set()
 
-    def declare(self, deletes: str) -> dict:
+    def declare(self, deletes: str, **keys: str) -> dict:
         incremental = {"cursor": "updated_at", "deletes": deletes}
-        connection = self.shop.connection()
-        return declare(self.folder, connection, self.table, land=MIRROR, incremental=incremental)
+        connection, land = self.shop.connection(), MIRROR | keys
+        return declare(self.folder, connection, self.table, land=land, incremental=incremental)
 
     def sync(self, deletes: str = "detect") -> Sample:
         self.declare(deletes)
@@ -175,6 +175,7 @@ class _Worn(NamedTuple):
     title: str
     mirrors: tuple[Path, Path]  # a fresh copy's, and the one that had the syncs
     most_files: int
+    most_stored: int  # in the whole lake, with manifests and metadata
     cpu: list[float]  # of each sync
 
 
@@ -187,11 +188,12 @@ def _wear(bench: Bench, orders: Origin, folder: Path) -> _Worn:
         VACUUM ANALYZE worn""")
     (folder / "fresh").mkdir()
     worn, fresh = (_Mirrored(shop, "worn", rows, each) for each in (folder, folder / "fresh"))
-    files, seconds = [], []
+    files, stored, seconds = [], [], []
 
     # In this process, as `--follow` and the service would: starting 500 times takes too long.
     async def sync_often() -> None:
-        engine, source = offtake.Engine(), worn.declare("ignore")
+        # With the default `keep`, nothing would expire within the run.
+        engine, source = offtake.Engine(), worn.declare("ignore", keep="0s")
         await engine.connections.create("default", shop.connection())
         for _ in range(count):
             worn.change(80, 20)
@@ -200,6 +202,7 @@ def _wear(bench: Bench, orders: Origin, folder: Path) -> _Worn:
             seconds.append(time.process_time() - start)
             table = manifest.mirrors["worn"]
             files.append(len(table.files) + len(table.deletes))
+            stored.append(len(worn.files()))
 
     worn.sync()
     asyncio.run(sync_often())
@@ -207,7 +210,7 @@ def _wear(bench: Bench, orders: Origin, folder: Path) -> _Worn:
     fresh.sync()
     shop.sql("DROP TABLE worn")
     title = f"{count} syncs of 100 changes to {rows:,} rows"
-    return _Worn(title, (fresh.mirror, worn.mirror), max(files), seconds)
+    return _Worn(title, (fresh.mirror, worn.mirror), max(files), max(stored), seconds)
 
 
 def _scans(bench: Bench, worn: _Worn) -> Result:
@@ -215,6 +218,9 @@ def _scans(bench: Bench, worn: _Worn) -> Result:
     duckdb = [cached("duckdb") / "bin/python", "-I", _PEERS / "with_duckdb_iceberg.py"]
     others = [sys.executable, "-I", _PEERS / "with_iceberg_reader.py"]
     targets = [Target("Most data and delete files in any snapshot", worn.most_files, "at most", 20)]
+    # 101 of them are versions of Iceberg's metadata.
+    stored = "Most files in the lake, manifests included, with `keep: 0s`"
+    targets.append(Target(stored, worn.most_stored, "at most", 160))
     scans = [("Seconds to scan", "A fresh copy", "After the syncs")]
     for reader, script in (("DuckDB", duckdb), ("pyiceberg", others), ("Polars", others)):
         turns = worn.mirrors * bench.rounds

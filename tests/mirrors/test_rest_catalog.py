@@ -346,3 +346,17 @@ async def test_on_the_service(service, catalog, front, logs, monkeypatch):
     await service.offtake("audit")
     assert SECRET not in str(logs)
     assert not in_lake(service.home, SECRET)
+
+
+def test_a_snapshot_stays_ours_when_its_manifest_has_expired(listed, catalog, front):
+    listed.declare(land=land(keep="0s", catalog=through(front)))
+    listed.sync()
+    for _ in range(4):
+        assert listed.sync()["rowCount"] == 0
+    assert listed.manifest["oldest"] > listed.mirror()["number"]
+    assert rows(catalog) == listed.source()
+
+    listed.declare(land=land(keep="0s"))
+    for _ in range(4):
+        listed.sync("--full")
+    command("verify", listed.lake)

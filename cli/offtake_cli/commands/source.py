@@ -138,7 +138,7 @@ async def _read(path: str, out: str, table: str, name: str | None) -> None:
                 f"{declared.source.name} has landed no table {table!r} here.",
                 fix=f"Choose from {', '.join(known)}." if known else "Check --out.",
             )
-        numbers = range(last.folder(table).since, last.number + 1)
+        numbers = range(max(last.folder(table).since, last.first_kept), last.number + 1)
         lines = landed_blocks(landing, table, numbers)
         if mirror := last.folder(table).mirror:
             from offtake.sync.mirror.lines import mirror_lines

@@ -70,7 +70,7 @@ def _show(source: "VerifiedSource") -> None:
     count = output.count
     output.line(
         f"{source.source}: verified {count(source.row_count, 'row')} in"
-        f" {count(source.file_count, 'file')} of {count(source.syncs, 'sync')},"
+        f" {count(source.file_count, 'file')} of {count(source.syncs - source.oldest + 1, 'sync')},"
         f" the last at {source.last_sync_at}."
     )
     if (signed := source.signed_from) and (proved := source.proved_from):
@@ -79,8 +79,10 @@ def _show(source: "VerifiedSource") -> None:
             output.line(
                 f"  Unsigned, and unchanged since sync {signed}: {_syncs(proved, signed - 1)}."
             )
-        if proved > 1:
-            output.line(f"  Not proved by any signature: {_syncs(1, proved - 1)}.")
+        if proved > source.oldest:
+            output.line(f"  Not proved by any signature: {_syncs(source.oldest, proved - 1)}.")
+    if source.oldest > 1:
+        output.line(f"  Expired, and so not checked: {_syncs(1, source.oldest - 1)}.")
     if not source.published:
         output.line("  The last sync's files are still staged. The next sync puts them in place.")
     for folder in source.moved:

@@ -13,7 +13,7 @@ from offtake.destinations.service import StoredResult
 from offtake.engine.deadline import Deadline
 from offtake.engine.read import Block
 from offtake.model.drift import Drift
-from offtake.model.errors import Conflict, Corrupt, NotFound, UnknownKey
+from offtake.model.errors import Conflict, Corrupt, NotFound, ResultGone, UnknownKey
 from offtake.model.event import Ending, ResultDownloaded
 from offtake.model.job import JobRequest
 from offtake.model.limits import MIB
@@ -97,8 +97,10 @@ class JobDesk:
     async def detail(self, tenant: str, job_id: str, *, wait: float = 0) -> JobDetail:
         """As `get`, with the manifest while the result is kept, and the callbacks."""
         view, callbacks = await self._waited(tenant, job_id, wait)
-        kept = view.result and not view.expired
-        manifest = (await self.result(tenant, job_id))[1] if kept else None
+        try:
+            manifest = (await self.result(tenant, job_id))[1] if view.result else None
+        except ResultGone:  # of a mirror's sync, only the lake knows
+            view, manifest = view.model_copy(update={"expired": True}), None
         told = tuple(map(_callback_view, callbacks))
         return JobDetail(**dict(view), manifest=manifest, callbacks=told or None)
 
@@ -151,9 +153,11 @@ class JobDesk:
         if job.status is not Status.COMPLETED:
             raise Conflict(f"The job has no result: its status is {job.status}.")
         if job.kept_since is None:
-            raise NotFound("The job's result has expired.", fix="Retry the job.")
+            raise ResultGone("The job's result has expired.", fix="Retry the job.")
         try:
             return await kind_of(self._platform, tenant, job).result()
+        except ResultGone:
+            raise
         except NotFound:
             raise Corrupt("The job's manifest is missing from the store.") from None
 

@@ -6,6 +6,7 @@
     <schema>/_syncs/<source>/work/<number>/published
     <schema>/_syncs/<source>/work/<number>/<sync id>/<attempt>{,.begun}
     <schema>/_syncs/<source>/work/<number>/parts/     of a mirror's first copy
+    <schema>/_syncs/<source>/expired/<number>         see expiry.py
     <schema>/_syncs/.owners/<table>
 
 A sync works under the number of the manifest that it means to create. Once that manifest exists
@@ -24,6 +25,7 @@ from typing import TYPE_CHECKING
 from uuid import UUID
 
 from offtake.connectors.access import Access
+from offtake.destinations.expiry import Expiry, listed_numbers, manifest_key, oldest_after
 from offtake.destinations.iceberg.catalog import FolderCatalog, IcebergCatalog
 from offtake.destinations.log_files import LogFiles
 from offtake.destinations.owners import Owners
@@ -90,6 +92,17 @@ class Overtaken(Failed):
         )
 
 
+class Outlived(Overtaken):
+    """Its number has expired, so nothing says whether it had committed before the others."""
+
+    def __init__(self, source: str) -> None:
+        super().__init__(source)
+        self.message = (
+            f"Other syncs of {source} committed while this one took longer than land.keep."
+            " The lake is as they left it."
+        )
+
+
 @dataclass(frozen=True)
 class Lake:
     """A destination. `keys` are needed only for sources that encrypt."""
@@ -132,6 +145,7 @@ class Landing:
         self.catalog: IcebergCatalog = FolderCatalog(lake.store)
         self.owners = Owners(lake.store, source, land)
         self.log = LogFiles(lake.store, self._root, source)
+        self.expiry = Expiry(lake.store, self._root)
 
     @property
     def rest_catalog(self) -> "RestCatalog | None":
@@ -153,6 +167,15 @@ class Landing:
         )
 
     async def manifest(self, number: int) -> SyncManifest | None:
+        """None if there is none yet, or it has expired."""
+        manifest = await self.stored(number)
+        return None if manifest is None or await self.expiry.covers(number) else manifest
+
+    async def is_taken(self, number: int) -> bool:
+        return await self.stored(number) is not None or await self.expiry.covers(number)
+
+    async def stored(self, number: int) -> SyncManifest | None:
+        """Whatever has the number. If that has expired, it may be a sync's that never committed."""
         try:
             file = await load_manifest(self.store.read, self.manifest_key(number), SyncManifest)
         except NotFound:
@@ -162,15 +185,26 @@ class Landing:
         return file.manifest
 
     async def last(self) -> SyncManifest | None:
+        oldest = 1
+        while True:
+            last = await self._newest(oldest)
+            looked_from, oldest = oldest, await self.expiry.oldest()
+            if oldest <= (last.number if last else 1):
+                return last
+            if oldest == looked_from:
+                raise Corrupt(
+                    f"The manifests of {self._source} from number {oldest:,} on are missing.",
+                    fix=f"Restore them. Or delete {self._root}, and sync with --full.",
+                )
+
+    async def _newest(self, oldest: int) -> SyncManifest | None:
         # The short list of markers spares listing every manifest there ever was.
         number = max(await self._published(), default=0)
-        last = await self.manifest(number) if number else None
+        last = await self.stored(number) if number >= oldest else None
         if last is None:
-            keys = await self.store.keys(f"{self._root}/manifests")
-            names = (key.rpartition("/")[2].removesuffix(".json") for key in keys)
-            number = max((int(name) for name in names if name.isdecimal()), default=0)
-            last = await self.manifest(number) if number else None
-        while last and (later := await self.manifest(last.number + 1)):
+            number = max(await listed_numbers(self.store, self._root), default=0)
+            last = await self.stored(number) if number else None
+        while last and (later := await self.stored(last.number + 1)):
             last = later
         return last
 
@@ -212,6 +246,7 @@ class Landing:
     async def create(self, target: SyncTarget, manifest: SyncManifest) -> SyncManifest:
         """The commit point. Raises Overtaken unless the number is free or already this sync's."""
         manifest = await self._chained(manifest)
+        await self.check_unexpired(target.number)
         if target.key_version is not None:
             manifest = sign_manifest(manifest, self._keyring(), target.key_version, encrypted=True)
         key = self.manifest_key(target.number)
@@ -223,8 +258,11 @@ class Landing:
                 await write_all(self.store, staged, self._sign(data))
             with suppress(Conflict):
                 await write_all(self.store, key, data, exclusive=True)
-                return manifest
-        winner = await self.manifest(target.number)
+                if not await self.expiry.covers(target.number):
+                    return manifest
+                await self.store.remove(key)
+        winner = await self.stored(target.number)
+        await self.check_unexpired(target.number)
         if winner is None and whole:
             raise Unavailable(f"{key} was being written by someone else.", fix="Sync again.")
         if winner is None:
@@ -233,18 +271,24 @@ class Landing:
             raise Overtaken(self._source)
         return winner
 
+    async def check_unexpired(self, number: int) -> None:
+        if await self.expiry.covers(number):
+            raise Outlived(self._source)
+
     async def publish(self, manifest: SyncManifest) -> list[str]:
         """Safe to repeat, and to run twice at once.
 
         Returns the folders of any mirrors that another program wrote to first. They stay so.
         """
-        if manifest.number in await self._published():
+        if manifest.number in await self._published() or await self.expiry.covers(manifest.number):
             return []
         for entry in manifest.staged:
             try:
                 await self.store.move(entry.key or entry.path, entry.path)
             except NotFound:
                 if entry.path not in await self.store.keys(entry.path.rpartition("/")[0]):
+                    if await self.expiry.covers(manifest.number):
+                        return []
                     raise Corrupt(
                         f"The rows of {entry.path} were removed before they were published.",
                         fix=f"Delete {self.manifest_key(manifest.number)} and any other folder"
@@ -269,12 +313,17 @@ class Landing:
         kept = {table.file.key for table in manifest.tables if table.file}
         kept.add(published_key(self._root, manifest.number))
         keys = await self.store.keys(f"{self._root}/work")
-        spent = [key for key in keys if self._number(key) <= manifest.number]
+        spent = [key for key in keys if _number(self._root, key) <= manifest.number]
         moved = {entry.key for entry in manifest.staged}
         await remove_staged(self.store, spent, kept=kept, finished=moved)
+        if manifest.oldest:
+            await self.expiry.remove_below(manifest.first_kept)
 
     async def discard(self, target: SyncTarget) -> None:
         """Remove a sync's staging. Only for one that has not begun to commit, or was overtaken."""
+        # It may have committed, and left state that is still in use. A sweep can tell.
+        if await self.expiry.covers(target.number):
+            return
         keys = await self.store.keys(f"{self._work(target.number)}/{target.sync_id}")
         await remove_staged(self.store, keys)
 
@@ -306,9 +355,12 @@ class Landing:
         try:
             yield
         except OfftakeError:
-            winner = None
+            winner, has_expired = None, False
             with suppress(OfftakeError):
-                winner = await self.manifest(target.number)
+                winner = await self.stored(target.number)
+                has_expired = await self.expiry.covers(target.number)
+            if has_expired:
+                raise Outlived(self._source) from None
             if winner and winner.sync_id != target.sync_id:
                 raise Overtaken(self._source) from None
             raise
@@ -321,12 +373,24 @@ class Landing:
 
     async def _chained(self, manifest: SyncManifest) -> SyncManifest:
         update: dict[str, object] = {"signed": True if self._sign else None}
-        key, before = self.manifest_key(manifest.number), self.manifest_key(manifest.number - 1)
-        if manifest.number > 1 and (data := await read_record(self.store.read, before)):
+        key, earlier = self.manifest_key(manifest.number), self.manifest_key(manifest.number - 1)
+        if manifest.number == 1:
+            update["oldest"] = 1 if self._land.is_mirror else None
+        elif data := await read_record(self.store.read, earlier):
             update["previous"] = hashlib.sha256(data).hexdigest()
-            if not self._sign and parse_manifest(data, before, SyncManifest).manifest.signed:
+            before = parse_manifest(data, earlier, SyncManifest).manifest
+            if not self._sign and before.signed:
                 update["warnings"] = (*manifest.warnings, _UNSIGNED.format(key=key))
+            if before.oldest:
+                update |= await self._kept(before, manifest)
         return manifest.model_copy(update=update)
+
+    async def _kept(self, before: SyncManifest, manifest: SyncManifest) -> dict[str, object]:
+        if before.has_bronze or not self._land.is_mirror:
+            has_bronze = before.has_bronze or bool(manifest.files)
+            return {"oldest": before.oldest, "has_bronze": has_bronze or None}
+        keep = self._land.keep_seconds
+        return {"oldest": await oldest_after(before, manifest, keep, self.stored)}
 
     async def _all_there(self, manifest: SyncManifest) -> bool:
         states = (table.file for table in manifest.tables if table.file)
@@ -337,12 +401,7 @@ class Landing:
         return not keys
 
     async def _published(self) -> list[int]:
-        keys = await self.store.keys(f"{self._root}/work")
-        return [self._number(key) for key in keys if key.endswith(f"/{_PUBLISHED}")]
-
-    def _number(self, key: str) -> int:
-        name = key.removeprefix(f"{self._root}/work/").partition("/")[0]
-        return int(name) if name.isdecimal() else 0
+        return await published_numbers(self.store, self._root)
 
     def _work(self, number: int) -> str:
         return _work_folder(self._root, number)
@@ -364,9 +423,14 @@ class Landing:
         return Seal(self._keyring(), key_version, self._tenant, sync_id, path)
 
 
-def manifest_key(root: str, number: int) -> str:
-    """`root` is a source's own folder, <schema>/_syncs/<source>."""
-    return f"{root}/manifests/{number:012}.json"
+async def published_numbers(store: Store, root: str) -> list[int]:
+    keys = await store.keys(f"{root}/work")
+    return [_number(root, key) for key in keys if key.endswith(f"/{_PUBLISHED}")]
+
+
+def _number(root: str, key: str) -> int:
+    name = key.removeprefix(f"{root}/work/").partition("/")[0]
+    return int(name) if name.isdecimal() else 0
 
 
 def published_key(root: str, number: int) -> str:

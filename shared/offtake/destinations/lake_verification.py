@@ -5,18 +5,22 @@
 Here the proof reaches back to 3: the signature of 5 holds 4 and 3 as they were when it was made.
 Unsigned syncs are taken only at the start. Anyone can add one at the end, and the next signed sync
 would name it without knowing whose it is.
+
+The chain must be whole from the number that the newest manifest gives as `oldest`. What lies below
+that has expired, and is not read.
 """
 
 import hashlib
 import re
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Iterable, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from functools import partial
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
-from offtake.destinations.bronze import manifest_key, published_key, staged_signature
+from offtake.destinations.bronze import published_key, staged_signature
+from offtake.destinations.expiry import manifest_key
 from offtake.destinations.mirror_proof import MirrorProof
 from offtake.destinations.proof import signature_fault
 from offtake.destinations.verification import MISSING, Mismatch, fault_of, faults_of, stored_fault
@@ -26,7 +30,7 @@ from offtake.model.lake import SyncManifest
 from offtake.model.manifest import Blob
 from offtake.model.paths import SIGNED
 from offtake.sources.model import BOOKKEEPING
-from offtake.store.manifests import ReadKey, parse_manifest, read_record
+from offtake.store.manifests import ReadKey, load_manifest, parse_manifest, read_record
 from offtake.store.port import Store
 
 if TYPE_CHECKING:
@@ -45,6 +49,7 @@ class VerifiedSource(Model):
     source: str
     folder: str
     syncs: int
+    oldest: int = 1  # the first sync that has not expired
     file_count: int
     row_count: int
     # Of the newest manifest, and so of the whole chain. Removing the newest syncs changes it.
@@ -70,7 +75,7 @@ async def verify_sources(store: Store, where: str, keys: "PublicKeys | None") ->
         check = _LakeCheck(store, keys, set(listed))
         sources = [await check.source(root, numbers[root]) for root in sorted(numbers)]
         if numbers:
-            check.strays(listed)
+            await check.strays(listed)
         # A sync that commits meanwhile moves a mirror on from the manifest that was read.
         if not check.problems or manifest_numbers(listed := await store.keys("")) == numbers:
             break
@@ -105,7 +110,9 @@ class _LakeCheck:
         last, digest, files, rows = None, "", 0, 0
         mirrors = dict[str, MirrorProof]()
         chain_start, signed_from, proved_from = 1, None, None
+        read_numbers = list[int]()
         async for number, key, data in self._manifests(root, numbers):
+            read_numbers.append(number)
             manifest = self._parsed(key, data, folder, name, number)
             if manifest is None:
                 continue
@@ -123,10 +130,14 @@ class _LakeCheck:
             outputs = (
                 *(each.output for each in manifest.tables),
                 *(each.table for each in manifest.files),
+                *manifest.every_mirror,
             )
             self._tables.update(f"{folder}/{output}" for output in outputs)
             self._named.update(blob.path for blob in manifest.staged)
-            for output, table in manifest.mirrors.items():
+            for output, table in manifest.every_mirror.items():
+                if output in mirrors and mirrors[output].table.number == table.number != number:
+                    continue
+                self._named |= table.paths
                 proof = mirrors.setdefault(output, MirrorProof(f"{folder}/{output}", table))
                 proof.add(table, (e for e in manifest.staged if _is_under(proof.folder, e.path)))
             bronze = [each for each in manifest.files if each.table not in manifest.mirrors]
@@ -137,6 +148,8 @@ class _LakeCheck:
                 self._add(path, fault)
             files += len(bronze)
             rows += sum(e.row_count for e in manifest.objects if e.table not in manifest.mirrors)
+        oldest = last.first_kept if last else 1
+        self._check_kept(root, read_numbers, oldest)
         if last is None:
             return None
         published = published_key(root, last.number) in self._listed
@@ -150,6 +163,7 @@ class _LakeCheck:
             source=name,
             folder=folder,
             syncs=last.number,
+            oldest=oldest,
             file_count=files,
             row_count=rows,
             digest=digest,
@@ -161,30 +175,46 @@ class _LakeCheck:
                 for proof in mirrors.values()
                 if proof.table.head.location != self._store.url(proof.folder)
             ),
-            signed_from=signed_from,
-            proved_from=proved_from,
+            signed_from=signed_from and max(signed_from, oldest),
+            proved_from=proved_from and max(proved_from, oldest),
         )
 
-    def strays(self, listed: Iterable[str]) -> None:
+    async def strays(self, listed: Iterable[str]) -> None:
         """Readers take a table's folder by a glob, and so would take these for rows."""
+        found = []
         for key in listed:
             if key not in self._named:
                 folders = map(str, PurePosixPath(key).parents)
                 # A mirror whose source's manifests were all removed would pass for a signed one.
                 is_table = "/sync_id=" in key or (self._keys and key.endswith(".metadata.json"))
                 if is_table or not self._tables.isdisjoint(folders):
-                    self._add(key, "No manifest lists it.")
+                    found.append(key)
+        # One may have expired since it was listed, with the manifests that named it.
+        still = set(await self._store.keys("")) if found else set()
+        for key in filter(still.__contains__, found):
+            self._add(key, "No manifest lists it.")
+
+    def _check_kept(self, root: str, numbers: Sequence[int], oldest: int) -> None:
+        """Those below `oldest` expired while they were read, and may have lost their signatures."""
+        expired = {(manifest_key(root, each) + SIGNED,) for each in numbers if each < oldest}
+        self.problems = [each for each in self.problems if each.path not in expired]
+        wanted = oldest
+        for number in (each for each in numbers if each >= oldest):
+            if number > wanted:
+                rest = f", as are those up to {number - 1:,}" if number > wanted + 1 else ""
+                self._add(manifest_key(root, wanted), f"It is missing{rest}.")
+            wanted = number + 1
 
     async def _manifests(
         self, root: str, numbers: set[int]
     ) -> AsyncGenerator[tuple[int, str, bytes]]:
-        """Those that were listed, and any that a sync has added since."""
-        key, wanted = partial(manifest_key, root), 1
-        for number in sorted(numbers):
+        """Those that were listed and have not expired, and any that a sync has added since."""
+        key, wanted, oldest = partial(manifest_key, root), 1, 1
+        with suppress(Corrupt, NotFound):
+            newest = await load_manifest(self._store.read, key(max(numbers)), SyncManifest)
+            oldest = min(newest.manifest.first_kept, max(numbers))
+        for number in sorted(each for each in numbers if each >= oldest):
             if (data := await read_record(self._store.read, key(number))) is not None:
-                if number > wanted:
-                    rest = f", as are those up to {number - 1:,}" if number > wanted + 1 else ""
-                    self._add(key(wanted), f"It is missing{rest}.")
                 wanted = number + 1
                 yield number, key(number), data
         while (data := await read_record(self._store.read, key(wanted))) is not None:
@@ -203,9 +233,9 @@ class _LakeCheck:
             self._add(key, f"It is manifest {manifest.number} of {manifest.source}.")
             return None
         paths = [staged_signature(folder, manifest), *(entry.path for entry in manifest.staged)]
-        for output, table in manifest.mirrors.items():
+        for output, table in manifest.every_mirror.items():
             paths += (f"{folder}/{output}", *table.paths)
-        listless = any(not table.snapshot.manifests for table in manifest.mirrors.values())
+        listless = any(not table.snapshot.manifests for table in manifest.every_mirror.values())
         if listless or not all(_is_under(folder, path) for path in paths):
             self._add(key, "Its files are not under its own folder. Give the lake's top folder.")
             return None

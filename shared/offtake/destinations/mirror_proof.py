@@ -31,11 +31,10 @@ class MirrorProof:
         self._snapshots: dict[int, tuple[object, ...]] = {}
 
     def add(self, table: MirrorTable, staged: Iterable[Blob]) -> None:
-        """Take in a sync that changed it."""
+        """Take in a sync that changed it, or the oldest that is kept."""
         self.before, self.table = self.table if self._snapshots else None, table
-        self._had_catalog |= table.catalog is not None
-        own = (*table.files, *table.deletes, *table.snapshot.manifests, *staged)
-        self.blobs |= {blob.path: blob for blob in own}
+        self._had_catalog |= table.had_catalog or table.catalog is not None
+        self.blobs |= {blob.path: blob for blob in (*table.blobs, *staged)}
         snapshot = table.snapshot
         listing = table.head.location + snapshot.manifests[0].path.removeprefix(self.folder)
         facts = (listing, snapshot.sequence, snapshot.timestamp_ms, table.head.schema_id)

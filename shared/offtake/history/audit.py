@@ -8,13 +8,17 @@ from datetime import UTC, datetime, timedelta
 import anyio.lowlevel
 
 from offtake.bus.port import Bus, Message, Topic
+from offtake.destinations.expiry import split_key
+from offtake.destinations.expiry_proof import ExpiryProof
 from offtake.destinations.service import Lakes, job_prefix, no_lake
 from offtake.history import checks, stored
 from offtake.history.findings import AuditReport, Finding
+from offtake.history.landed import SyncTrail
 from offtake.history.spool import CLOCK_SKEW, EPOCH, EventSpool, began, open_spool
 from offtake.history.timeline import ENDINGS, JobEvent, Timeline, read_event
 from offtake.keys import Keyring
 from offtake.model.event import JobCompleted, JobRejected, ResultExpired
+from offtake.model.lake import SyncManifest
 from offtake.model.manifest import Manifest
 from offtake.model.paths import MANIFEST
 from offtake.model.status import ResultRef
@@ -65,6 +69,7 @@ class _Audit:
         self._must_wait = False
         # By tenant: the keys in its lake of the manifests that events have announced.
         self._landed = defaultdict[str, set[str]](set)
+        self._trails = defaultdict[tuple[str, str], SyncTrail](SyncTrail)  # by tenant and root
 
     async def run(self, since: datetime | None, kept_since: KeptSince | None) -> AuditReport:
         spool, has_hmacs = self._spool, isinstance(self._keys, Keyring)
@@ -85,6 +90,7 @@ class _Audit:
                 self._landed[timeline.tenant].update(it["path"] for it in ends if it.get("source"))
             self._check_links(timeline, start)
             await self._check_job(timeline)
+        await self._judge_unopened()
         if self._gapped or self._gone or self._unlinked:
             await self._look_again()
         unannounced -= {(each.tenant_id, each.job_id) for each in self._unlinked.values()}
@@ -146,21 +152,41 @@ class _Audit:
             store, self._keys, tenant, job_id, key, said, self._spool.is_vouched
         )
         if isinstance(opened, tuple):
-            self._add_of_store(timeline, key, opened)
+            finding = checks.about(timeline, *opened)
+            if said.source:
+                self._trails[tenant, split_key(key)[0]].unopened[key] = finding
+            else:
+                self._add_of_store(tenant, key, finding)
             return
-        for path in opened.retired:  # jobs come oldest first, so its own has been checked
-            self._gone.pop((tenant, path), None)
+        blobs = opened.blobs
+        if isinstance(opened.manifest, SyncManifest):
+            blobs, retired = self._trails[tenant, split_key(key)[0]].follow(opened.manifest)
+            for path in retired:  # jobs come oldest first, so its own has been checked
+                self._gone.pop((tenant, path), None)
         for mismatch in checks.check_manifest(timeline, opened.manifest, key, said.source):
             self._report.add(mismatch)
-        for blob in opened.blobs:
+        for blob in blobs:
             self._report.objects += 1
             if fault := await opened.fault(blob):
-                self._add_of_store(timeline, blob.key or blob.path, fault)
+                self._add_of_store(tenant, blob.key or blob.path, checks.about(timeline, *fault))
 
-    def _add_of_store(self, timeline: Timeline, key: str, fault: stored.Fault) -> None:
-        finding = checks.about(timeline, *fault)
+    async def _judge_unopened(self) -> None:
+        for (tenant, _), trail in self._trails.items():
+            # For a removal whose sync has no event yet.
+            proof = ExpiryProof(self._land(tenant), self._public_keys(tenant))
+            for key, finding in trail.unopened.items():
+                if split_key(key)[1] < trail.oldest or await proof.covers(key):
+                    self._report.results -= 1
+                    self._report.expired += 1
+                else:
+                    self._add_of_store(tenant, key, finding)
+
+    def _public_keys(self, tenant: str) -> PublicKeys:
+        return self._keys.public(tenant) if isinstance(self._keys, Keyring) else self._keys
+
+    def _add_of_store(self, tenant: str, key: str, finding: Finding) -> None:
         if finding.kind == "missing":
-            self._gone[timeline.tenant, key] = finding
+            self._gone[tenant, key] = finding
         else:
             self._report.add(finding)
 
@@ -175,12 +201,13 @@ class _Audit:
 
     async def _check_lake(self, tenant: str, start: datetime) -> None:
         """A sync that no service ran has neither events nor the service's signature."""
-        keys = self._keys.public(tenant) if isinstance(self._keys, Keyring) else self._keys
+        keys = self._public_keys(tenant)
+        proof = ExpiryProof(self._land(tenant), keys)
         named = {each.job_id for each in self._unlinked.values()}
         others = stored.other_syncs(self._land(tenant), keys, self._landed[tenant], start)
         async for key, manifest, is_signed in others:
             is_ours = is_signed or self._spool.holds(tenant, manifest.job_id)
-            if is_ours and manifest.job_id not in named:
+            if is_ours and manifest.job_id not in named and not await proof.covers(key):
                 self._miss_ending(tenant, key, manifest)
 
     def _miss_ending(self, tenant: str, key: str, manifest: Manifest) -> None:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 
-from offtake.destinations.bronze import manifest_key
+from offtake.destinations.expiry import manifest_key
 from offtake.destinations.lake_verification import manifest_numbers
 from offtake.destinations.service import StoredResult
 from offtake.destinations.verification import MISSING, stored_fault
@@ -28,9 +28,8 @@ Fault = tuple[FindingKind, str]
 class OpenedResult:
     store: Store
     manifest: Manifest
-    blobs: list[Blob]
+    blobs: list[Blob]  # of a job. A sync's depend on the syncs before it: see SyncTrail.
     result: StoredResult | None  # None for an auditor who cannot decrypt
-    retired: tuple[str, ...] = ()  # earlier syncs' files that its mirrors let expire
 
     async def fault(self, blob: Blob) -> Fault | None:
         """Reads it once, for the digest of its stored bytes and, with the keys, of its rows."""
@@ -80,16 +79,7 @@ async def open_result(
         return OpenedResult(
             store, manifest, [*manifest.objects, *filter(None, [manifest.direct])], result
         )
-    # Each `key` is where the file was staged, and it has since moved to its `path`.
-    # A mirror's files are never sealed, and not all of them repeat their digest.
-    blobs = [
-        it.model_copy(update={"key": it.path, "stored_sha256": it.stored_sha256 or it.sha256})
-        for it in manifest.staged
-    ]
-    retired = tuple(path for table in manifest.mirrors.values() for path in table.retired)
-    return OpenedResult(
-        store, manifest.model_copy(update={"hmac": landed.hmac}), blobs, result, retired
-    )
+    return OpenedResult(store, manifest.model_copy(update={"hmac": landed.hmac}), [], result)
 
 
 async def proved_digest(

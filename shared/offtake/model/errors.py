@@ -5,7 +5,7 @@
     │   ├── InvalidInput        ├── NotFound       ├── TenantRefused
     │   ├── InvalidJob          ├── Conflict       ├── AccessRefused
     │   ├── LimitExceeded       └── MissingExtra
-    │   └── InvalidQuery
+    │   └── InvalidQuery        (a ResultGone is a NotFound)
     └── Failed                  the work failed (exit 1)
         ├── Transient           another attempt may succeed
         │   ├── HostNotFound    ├── SourceUnreachable   ├── ReadInterrupted
@@ -105,6 +105,10 @@ class LimitExceeded(Refused):
 
 class NotFound(Refused):
     code = "not_found"
+
+
+class ResultGone(NotFound):
+    """It has expired, as it was meant to."""
 
 
 class Conflict(Refused):

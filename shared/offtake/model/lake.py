@@ -126,6 +126,10 @@ class SyncManifest(Manifest):
     number: int
     previous: str | None = None  # SHA-256 of the manifest before it, as stored
     signed: bool | None = None  # so that the next manifest's `previous` shows a removed signature
+    # The oldest manifest that must exist. Only a source whose first sync was a mirror's has it.
+    oldest: int | None = None
+    # Of such a source, once it has landed other files. They last, so no more manifests expire.
+    has_bronze: bool | None = None
     tables: tuple[TableState, ...]
     drift: tuple[Drift, ...] = ()
     # The tables that last landed through a model. Left out where `tables` shows no model.
@@ -144,10 +148,18 @@ class SyncManifest(Manifest):
         return (*self.objects, *(self.deletes or ()))
 
     @property
+    def first_kept(self) -> int:
+        """`oldest`, within what a sync can say: the manifest before its own always stays."""
+        return max(min(self.oldest or 1, self.number - 1), 1)
+
+    @property
+    def every_mirror(self) -> dict[str, MirrorTable]:
+        return {name: each.mirror for name, each in (self.folders or {}).items() if each.mirror}
+
+    @property
     def mirrors(self) -> dict[str, MirrorTable]:
         """By output: those that this sync changed."""
-        found = ((name, each.mirror) for name, each in (self.folders or {}).items())
-        return {name: each for name, each in found if each and each.number == self.number}
+        return {name: it for name, it in self.every_mirror.items() if it.number == self.number}
 
     @property
     def staged(self) -> tuple[Blob, ...]:

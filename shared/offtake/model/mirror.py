@@ -99,6 +99,8 @@ class MirrorTable(Model):
     staged: tuple[Blob, ...] = ()
     replaces: TableHead | None = None
     catalog: CatalogEntry | None = Field(None, exclude_if=not_)
+    # Whether an earlier snapshot was for one, which left metadata of its own in the folder.
+    had_catalog: bool = Field(False, exclude_if=not_)
     # Whether the table's history goes on. If not, it was missing, moved or another program's.
     continues: bool = True
     removed: tuple[str, ...] = ()
@@ -121,8 +123,16 @@ class MirrorTable(Model):
         return sum(file.row_count - file.deleted for file in self.files)
 
     @property
+    def has_retired_files(self) -> bool:
+        return self.cleaned < self.last_retired
+
+    @property
+    def blobs(self) -> tuple[Blob, ...]:
+        return (*self.files, *self.deletes, *self.snapshot.manifests)
+
+    @property
     def paths(self) -> set[str]:
-        return {each.path for each in (*self.files, *self.deletes, *self.snapshot.manifests)}
+        return {each.path for each in self.blobs}
 
 
 class Comparison(Model):

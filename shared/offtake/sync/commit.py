@@ -26,8 +26,8 @@ async def commit(
 ) -> SyncManifest:
     """`staged` has the rows of each output that has any. Safe to repeat for the same sync.
 
-    After one of REFUSALS, nothing landed. After any other error the sync may have committed,
-    so its staging must stay: the next sync publishes it or sweeps it away.
+    After one of REFUSALS, nothing landed, or later syncs have outlived it. After any other error
+    the sync may have committed, so its staging must stay: the next publishes it or sweeps it away.
     """
     target = prepared.target
     landing = lake.of(target)
@@ -145,6 +145,7 @@ async def land(
     except OfftakeError as error:
         error.message += " The sync is committed, and the next one will finish publishing it."
         raise
+    await landing.check_unexpired(manifest.number)
     with suppress(OfftakeError):  # all has landed, and the next sync sweeps again
         await landing.sweep(manifest)
     for refusal in map(ForeignSnapshot, foreign):  # too late to be one: the rest has landed

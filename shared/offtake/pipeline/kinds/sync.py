@@ -9,12 +9,13 @@ from offtake.catalog.freshness import TableSuccess
 from offtake.catalog.records import JobRecord, Task
 from offtake.connectors.registry import access_of
 from offtake.destinations.bronze import Lake, Landing, SyncTarget
+from offtake.destinations.expiry_proof import ExpiryProof
 from offtake.destinations.service import StoredResult, open_landed, sign_landed
 from offtake.engine.core import Core
 from offtake.engine.memory import MemoryConnections, MemorySchemas
 from offtake.engine.read import BorrowSlots, Emit
 from offtake.model.base import Model
-from offtake.model.errors import Corrupt, OfftakeError
+from offtake.model.errors import Corrupt, NotFound, OfftakeError, ResultGone
 from offtake.model.event import JobCompleted
 from offtake.model.manifest import Manifest
 from offtake.model.mirror import Comparison
@@ -143,7 +144,16 @@ class SyncKind:
 
     async def result(self) -> tuple[StoredResult, Manifest]:
         announced = ResultRef.model_validate(self._job.outcome)
-        return await open_landed(self._lake.store, self._platform.keys, self._tenant, announced)
+        lake, keys = self._lake.store, self._platform.keys
+        try:
+            return await open_landed(lake, keys, self._tenant, announced)
+        except (NotFound, Corrupt):
+            if await ExpiryProof(lake, keys.public(self._tenant)).covers(announced.path):
+                raise ResultGone(
+                    "The sync's result has expired: it is older than land.keep.",
+                    fix="Read the mirror, which has the current rows.",
+                ) from None
+            raise
 
     async def _commit(self, prepared: Prepared, tasks: Sequence[Task]) -> Committed:
         prepared = await self._with_applied_catalog(prepared)
@@ -194,7 +204,7 @@ class SyncKind:
 
 async def _is_free(landing: Landing, number: int) -> bool:
     with suppress(OfftakeError):
-        return await landing.manifest(number) is None
+        return not await landing.is_taken(number)
     return False
 
 

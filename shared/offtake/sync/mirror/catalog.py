@@ -17,9 +17,11 @@ async def standing_of(
         await catalog.check_room(folder)
         return CatalogStanding(entry=entry)
     # A snapshot says which sync made it, but that could be another lake's.
-    manifest = await landing.manifest(table.number) if table.number else None
-    made = manifest and manifest.folder(folder.rpartition("/")[2]).mirror
-    head = table.found.head
+    head, made = table.found.head, base if table.number else None
+    # The manifest that made the current one may have expired, and every later one repeats it.
+    if table.number and not (base and base.snapshot.id == head.snapshot_id):
+        manifest = await landing.manifest(table.number)
+        made = manifest.folder(folder.rpartition("/")[2]).mirror if manifest else None
     is_ours = bool(
         made
         and made.snapshot.id == head.snapshot_id

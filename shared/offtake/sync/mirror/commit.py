@@ -8,8 +8,8 @@ from dataclasses import replace
 from functools import partial
 from uuid import uuid4
 
-from offtake.destinations.bronze import Landing
-from offtake.destinations.iceberg.catalog import SYNC_NUMBER, ForeignSnapshot
+from offtake.destinations.bronze import Landing, SyncTarget
+from offtake.destinations.iceberg.catalog import SYNC_NUMBER, ForeignSnapshot, FoundTable
 from offtake.destinations.iceberg.compaction import compacted
 from offtake.destinations.iceberg.files import TableFiles, in_thread, paired
 from offtake.destinations.iceberg.keys import MirrorKey, SortedKeys
@@ -17,8 +17,8 @@ from offtake.destinations.iceberg.merge import gather
 from offtake.model.errors import Corrupt, InexactValue, OfftakeError
 from offtake.model.lake import TableFolder
 from offtake.model.manifest import Blob, TableObject
-from offtake.model.mirror import MirrorFile, MirrorSnapshot, MirrorTable, TableHead
-from offtake.sync.mirror.catalog import check_unchanged
+from offtake.model.mirror import CatalogStanding, MirrorFile, MirrorSnapshot, MirrorTable, TableHead
+from offtake.sync.mirror.catalog import check_unchanged, standing_of
 from offtake.sync.mirror.cleanup import Cleanup
 from offtake.sync.mirror.files import files_of
 from offtake.sync.records import MirrorChange, MirrorWork, Prepared, Produced, Work
@@ -37,10 +37,10 @@ async def with_mirrors(
     """
     number = prepared.target.number
     try:
-        if await landing.manifest(number) is None:
+        if not await landing.is_taken(number):
             return await _folders(landing, prepared, results, objects)
     except OfftakeError:
-        if await landing.manifest(number) is None:
+        if not await landing.is_taken(number):
             raise
     return {}
 
@@ -68,21 +68,47 @@ async def _folders(
             except Corrupt as error:
                 error.fix = f"Sync with --full --table {work.output}."
                 raise
-        pins = (each.pinned for each in (mirror.found, mirror.standing) if each)
-        pinned = min((each for each in pins if each is not None), default=None)
-        table = await cleanup.of(work.output, table, pinned)
+        table = await cleanup.of(work.output, table, _pinned(mirror.found, mirror.standing))
         if table.number == prepared.target.number:
             found = await landing.catalog.find(mirror.folder)
             if (found and found.head) != table.replaces:
                 raise ForeignSnapshot(mirror.folder)
             await check_unchanged(landing, mirror.folder, mirror.standing)
         folders[work.output] = replace(folders[work.output], mirror=table)
+    for output in sorted(folders.keys() - {work.output for work in prepared.work}):
+        if (unread := folders[output].mirror) and unread.has_retired_files:
+            unread = await _cleaned_unread(landing, prepared.target, cleanup, output, unread)
+            folders[output] = replace(folders[output], mirror=unread)
     return {
         name: replace(folder, mirror=folder.mirror.repeated())
         if folder.mirror and folder.mirror.number != prepared.target.number
         else folder
         for name, folder in folders.items()
     }
+
+
+async def _cleaned_unread(
+    landing: Landing, target: SyncTarget, cleanup: Cleanup, output: str, table: MirrorTable
+) -> MirrorTable:
+    """A table that has left the source would else hold its old files and manifests for ever."""
+    if (cleaned := await cleanup.of(output, table, None)).number != target.number:
+        return cleaned  # no file is due, so no catalog is asked
+    folder = f"{target.land.folder}/{output}"
+    found = await landing.catalog.find(folder)
+    standing = await standing_of(landing, folder, table) if table.catalog else None
+    if not (found and found.head == table.head) or (standing and standing.is_foreign):
+        # Whoever has the table now may need those files, so they are left to them.
+        return table.model_copy(update={"cleaned": table.last_retired})
+    cleaned = await cleanup.of(output, table, _pinned(found, standing))
+    if table.catalog and not (standing and standing.is_level):
+        # Publishing would put it back in a catalog that it was dropped from.
+        return cleaned.model_copy(update={"catalog": None, "had_catalog": True})
+    return cleaned
+
+
+def _pinned(found: FoundTable | None, standing: CatalogStanding | None) -> int | None:
+    pins = (each.pinned for each in (found, standing) if each)
+    return min((each for each in pins if each is not None), default=None)
 
 
 def _owes(work: Work, table: MirrorTable) -> bool:
@@ -184,8 +210,9 @@ def _next(
         staged=(*_blobs(staged), *manifests),
         replaces=found.head if found else None,
         catalog=mirror.standing.entry if mirror.standing else None,
+        had_catalog=bool(base and (base.catalog or base.had_catalog)),
         continues=mirror.continues,
-        cleaned=base.cleaned if base and base.cleaned < base.last_retired else target.number - 1,
+        cleaned=base.cleaned if base and base.has_retired_files else target.number - 1,
         kept_from=last.kept_from if last else 0,
     )
     retired = tuple(sorted(published.union(base.paths if base else ()) - after.paths))

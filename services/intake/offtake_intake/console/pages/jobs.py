@@ -4,7 +4,7 @@ from urllib.parse import quote
 
 from starlette.responses import Response
 
-from offtake.model.errors import Conflict, Corrupt, NotFound, UnknownKey
+from offtake.model.errors import Conflict, Corrupt, NotFound, ResultGone, UnknownKey
 from offtake.model.job import JobRequest
 from offtake.model.status import Status
 from offtake_intake.console.archive import Archive, folder_of
@@ -44,6 +44,8 @@ def add(site: Site, jobs: JobDesk) -> None:
         try:
             if job.result and not job.expired:
                 _, manifest = await jobs.result(tenant, job_id)
+        except ResultGone:
+            job = job.model_copy(update={"expired": True})
         except (Corrupt, NotFound, UnknownKey) as error:  # the job's story is then worth the most
             damage = error
         before = visit.query("before")
