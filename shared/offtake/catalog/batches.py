@@ -6,9 +6,9 @@ task, and waits for the commit:
     lock all   change 1   change 2   change 3   finish   commit
                   waits ------------------------------------> goes on
 
-Changes that have met are likely to meet again, as do reads that go from job to job. So a batch
-waits for as many as the last one saw, for at most as long as that one took. A lone change has met
-none, and waits for none.
+Jobs that have met are likely to be followed by as many, as when reads go from job to job. So a
+batch waits for a change for each job that the last one saw, for at most as long as that one took.
+A lone job has met none, and waits for none.
 
 A batch waits for no job that another process holds. That change is told to go alone.
 """
@@ -112,8 +112,8 @@ class Batches(Generic[C]):
             while self._waiting:
                 await self._gather()
                 began = anyio.current_time()
-                written = await self._write()
-                self._expected = min(written + len(self._waiting), MAX_CHANGES)
+                met = [*await self._write(), *self._waiting]
+                self._expected = min(len({seat.needs.job_id or seat for seat in met}), MAX_CHANGES)
                 self._patience = min(anyio.current_time() - began, _MOST_WAIT_SECONDS)
         finally:
             self._is_writing = False
@@ -124,8 +124,8 @@ class Batches(Generic[C]):
                 self._arrived.clear()
                 await self._arrived.wait()
 
-    async def _write(self) -> int:
-        """Returns how many changes it committed."""
+    async def _write(self) -> list[Seat[C]]:
+        """Returns those that it committed."""
         seats: list[Seat[C]] = []
         try:
             async with self._catalog.write() as session:
@@ -139,7 +139,7 @@ class Batches(Generic[C]):
             if not seats:  # it could not begin, and no later batch would
                 seats, self._waiting = self._waiting, []
             _settle(seats, error)
-            return 0
+            return []
 
         async def follow() -> None:
             try:
@@ -150,7 +150,7 @@ class Batches(Generic[C]):
                 _settle(seats, None)
 
         self._start(follow)
-        return len(seats)
+        return seats
 
     async def _lock(self, session: CatalogSession, seats: list[Seat[C]]) -> list[Seat[C]]:
         """Returns those that have what they need, and sends the rest away."""
