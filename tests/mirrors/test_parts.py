@@ -66,6 +66,15 @@ def test_a_first_copy_splits_by_itself(project, parts):
     assert notes(project) == NOW
 
 
+def test_small_changes_do_not_have_the_parts_rewritten(project, parts):
+    project.on_sqlite(TABLE, incremental=BY_CURSOR, land=land()).sync()
+    untouched = {entry["path"] for entry in project.manifest["objects"][:3]}
+    for n in range(41, 47):
+        project.sql(f"INSERT INTO t VALUES ({n}, {n * 10_000}, 'new')")
+        project.sync()
+    assert untouched < {file["path"] for file in project.mirror()["files"]}
+
+
 @pytest.mark.parametrize(
     ("delete_files", "more", "numbers"),
     [

@@ -7,6 +7,7 @@ from anyio import from_thread
 
 from offtake.destinations.iceberg import files as parquet
 from offtake.destinations.iceberg.files import LiveFile, TableFiles
+from offtake.model import parts
 from offtake.model.mirror import MirrorFile
 from offtake.model.mirror_columns import MirrorColumns
 
@@ -54,7 +55,8 @@ def _small(files: Sequence[MirrorFile], in_order: bool) -> Sequence[MirrorFile]:
     """Those to merge."""
 
     def is_small(file: MirrorFile) -> bool:
-        return file.size_bytes < parquet.FILE_BYTES // 2
+        # The parts of a first copy may have few bytes. Merging them would rewrite the whole table.
+        return file.size_bytes < parquet.FILE_BYTES // 2 and file.row_count < parts.AUTO_ROWS // 4
 
     small = [*(takewhile if in_order else filter)(is_small, reversed(files))]
     if len(small) < _MOST_SMALL_FILES:
