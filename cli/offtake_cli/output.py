@@ -45,7 +45,7 @@ def line(*lines: str) -> None:
 
 def note(*lines: str) -> None:
     """Lines about the work, on stderr."""
-    if sys.stderr is not None:
+    if lines and sys.stderr is not None:
         with suppress(OSError):  # there is nowhere left to say so
             print(*map(safe, lines), sep="\n", file=sys.stderr, flush=True)
 
