@@ -184,7 +184,7 @@ async def test_a_long_task_is_read_once_while_extractors_and_sinks_come_and_go(c
     assert await gate.holds() == reader
     gate.open()
     assert cluster.api.ids(await cluster.completed("long")) == {"held": HELD_ROWS}
-    assert cluster.story("long") == READ_ONCE
+    assert cluster.story("long")[: len(READ_ONCE)] == READ_ONCE  # a download follows
 
 
 async def test_a_small_job_passes_a_huge_one_on_the_same_connection(cluster, source, gate):

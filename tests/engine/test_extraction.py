@@ -133,7 +133,8 @@ async def test_the_parts_of_a_table_are_objects_of_their_own(engine, tmp_path):
     steps = []
     for part, key in enumerate([2, 1]):
         (step,) = (await engine.plan(TENANT, job("orders", ["id"], {"id": {"eq": [key]}}))).steps
-        steps.append(step.model_copy(update={"part": part, "path": f"orders/{part}.ndjson"}))
+        own = {"part": part, "path": f"orders/{part}.ndjson", "consistency": "part"}
+        steps.append(step.model_copy(update=own))
     with pytest.raises(ValueError, match="its own path"):
         Plan(steps=(steps[0], steps[1].model_copy(update={"part": 0})))
 

@@ -17,6 +17,9 @@ class PgBouncer(Postgres):
         self.user, self.password = postgres.user, postgres.password
         super().__init__(address)
 
+    def kill(self) -> None:
+        self._end(signal.SIGKILL)  # in a background job it would ignore PostgreSQL's SIGQUIT
+
     def drop_database(self, name: str) -> None:
         self.postgres.drop_database(name)
 
