@@ -1,13 +1,4 @@
-"""Bronze: one source's place in a lake.
-
-    <schema>/<table>/sync_id=<id>/{rows,deletes}.<format>
-    <schema>/<table>/{data,manifests,metadata}/       in place of those, for a mirror
-    <schema>/_syncs/<source>/manifests/<number>.json{,.sig}
-    <schema>/_syncs/<source>/work/<number>/published
-    <schema>/_syncs/<source>/work/<number>/<sync id>/<attempt>{,.begun}
-    <schema>/_syncs/<source>/work/<number>/parts/     of a mirror's first copy
-    <schema>/_syncs/<source>/expired/<number>         see expiry.py
-    <schema>/_syncs/.owners/<table>
+"""Staging, committing and publishing one source's syncs. `lake_layout.py` names the files.
 
 A sync works under the number of the manifest that it means to create. Once that manifest exists
 no other sync can use the number, so whatever else lies under it can go, with no clock or lock.
@@ -25,8 +16,17 @@ from typing import TYPE_CHECKING
 from uuid import UUID
 
 from offtake.connectors.access import Access
-from offtake.destinations.expiry import Expiry, listed_numbers, manifest_key, oldest_after
+from offtake.destinations.expiry import Expiry, oldest_after
 from offtake.destinations.iceberg.catalog import FolderCatalog, IcebergCatalog
+from offtake.destinations.lake_layout import (
+    listed_numbers,
+    manifest_key,
+    published_key,
+    published_numbers,
+    staged_signature,
+    work_folder,
+    work_number,
+)
 from offtake.destinations.log_files import LogFiles
 from offtake.destinations.owners import Owners
 from offtake.destinations.proof import Sign
@@ -59,7 +59,6 @@ from offtake.store.seal import Seal
 if TYPE_CHECKING:
     from offtake.destinations.iceberg.rest import RestCatalog
 
-_PUBLISHED = "published"
 _SHELF = "parts"
 _OWN_FOLDERS = ("manifests", "work")
 _UNSIGNED = (
@@ -313,7 +312,7 @@ class Landing:
         kept = {table.file.key for table in manifest.tables if table.file}
         kept.add(published_key(self._root, manifest.number))
         keys = await self.store.keys(f"{self._root}/work")
-        spent = [key for key in keys if _number(self._root, key) <= manifest.number]
+        spent = [key for key in keys if work_number(self._root, key) <= manifest.number]
         moved = {entry.key for entry in manifest.staged}
         await remove_staged(self.store, spent, kept=kept, finished=moved)
         if manifest.oldest:
@@ -404,7 +403,7 @@ class Landing:
         return await published_numbers(self.store, self._root)
 
     def _work(self, number: int) -> str:
-        return _work_folder(self._root, number)
+        return work_folder(self._root, number)
 
     def manifest_key(self, number: int) -> str:
         return manifest_key(self._root, number)
@@ -421,30 +420,6 @@ class Landing:
         if key_version is None:
             return None
         return Seal(self._keyring(), key_version, self._tenant, sync_id, path)
-
-
-async def published_numbers(store: Store, root: str) -> list[int]:
-    keys = await store.keys(f"{root}/work")
-    return [_number(root, key) for key in keys if key.endswith(f"/{_PUBLISHED}")]
-
-
-def _number(root: str, key: str) -> int:
-    name = key.removeprefix(f"{root}/work/").partition("/")[0]
-    return int(name) if name.isdecimal() else 0
-
-
-def published_key(root: str, number: int) -> str:
-    return f"{_work_folder(root, number)}/{_PUBLISHED}"
-
-
-def _work_folder(root: str, number: int) -> str:
-    return f"{root}/work/{number:012}"
-
-
-def staged_signature(root: str, manifest: SyncManifest) -> str:
-    """Two attempts to commit one sync make manifests that differ in time, so each has its own."""
-    attempt = f"{manifest.completed_at:%Y%m%d%H%M%S%f}"
-    return f"{_work_folder(root, manifest.number)}/{manifest.sync_id}/{attempt}{SIGNED}"
 
 
 def _id_after(last: SyncManifest | None) -> str:

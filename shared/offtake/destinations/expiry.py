@@ -14,6 +14,7 @@ A listing of it therefore never misses the highest, as one of the manifests coul
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
+from offtake.destinations.lake_layout import listed_numbers, manifest_key
 from offtake.model.errors import Corrupt
 from offtake.model.lake import SyncManifest
 from offtake.model.paths import SIGNED
@@ -83,20 +84,3 @@ async def oldest_after(
                     break
                 oldest = number
     return oldest
-
-
-def manifest_key(root: str, number: int) -> str:
-    """`root` is a source's own folder, <schema>/_syncs/<source>."""
-    return f"{root}/manifests/{number:012}.json"
-
-
-def split_key(key: str) -> tuple[str, int]:
-    """The root and the number in a manifest's key."""
-    root, _, name = key.rpartition("/manifests/")
-    return root, int(name.removesuffix(".json"))
-
-
-async def listed_numbers(store: Store, root: str) -> list[int]:
-    keys = await store.keys(f"{root}/manifests")
-    names = (key.rpartition("/")[2].removesuffix(".json") for key in keys)
-    return [int(name) for name in names if name.isdecimal()]

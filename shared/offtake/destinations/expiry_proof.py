@@ -1,7 +1,6 @@
 """Telling a manifest that expired from one that somebody removed."""
 
-from offtake.destinations.bronze import published_numbers
-from offtake.destinations.expiry import manifest_key, split_key
+from offtake.destinations.lake_layout import manifest_key, published_numbers, split_key
 from offtake.model.errors import Corrupt
 from offtake.model.lake import SyncManifest
 from offtake.model.paths import SIGNED

@@ -19,8 +19,7 @@ from functools import partial
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
-from offtake.destinations.bronze import published_key, staged_signature
-from offtake.destinations.expiry import manifest_key
+from offtake.destinations.lake_layout import manifest_key, published_key, staged_signature
 from offtake.destinations.mirror_proof import MirrorProof
 from offtake.destinations.proof import signature_fault
 from offtake.destinations.verification import MISSING, Mismatch, fault_of, faults_of, stored_fault

@@ -8,8 +8,8 @@ from datetime import UTC, datetime, timedelta
 import anyio.lowlevel
 
 from offtake.bus.port import Bus, Message, Topic
-from offtake.destinations.expiry import split_key
 from offtake.destinations.expiry_proof import ExpiryProof
+from offtake.destinations.lake_layout import split_key
 from offtake.destinations.service import Lakes, job_prefix, no_lake
 from offtake.history import checks, stored
 from offtake.history.findings import AuditReport, Finding

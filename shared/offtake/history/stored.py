@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 
-from offtake.destinations.expiry import manifest_key
+from offtake.destinations.lake_layout import manifest_key
 from offtake.destinations.lake_verification import manifest_numbers
 from offtake.destinations.service import StoredResult
 from offtake.destinations.verification import MISSING, stored_fault
