@@ -21,14 +21,14 @@ class _Together:
 def audit_service(wiring: Wiring, host: str, port: int | None) -> Service:
     """With no port it only folds, and logs the messages that it cannot believe."""
     with needs_extra("audit"):
-        from offtake_audit.service import Folder
+        from offtake_audit.service import AuditService
 
-    folder = Folder(wiring.kafka, wiring.keys(), wiring.home.path("audit"))
+    audit = AuditService(wiring.kafka, wiring.keys(), wiring.home.path("audit"))
     if port is None:
-        return folder
+        return audit
 
     from offtake.web.server import HttpService, listen
     from offtake_audit.app import audit_app
 
-    app = audit_app(folder, wiring.authenticate())
-    return _Together([HttpService(app, listen(host, port), wiring.settings.drain_seconds), folder])
+    app = audit_app(audit, wiring.authenticate())
+    return _Together([HttpService(app, listen(host, port), wiring.settings.drain_seconds), audit])

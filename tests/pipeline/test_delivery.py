@@ -15,9 +15,9 @@ from offtake.engine.workers import AHEAD
 from offtake.model.errors import Conflict, LoginRefused, ReadInterrupted, Unavailable, WriteFailed
 from offtake.model.ids import new_id
 from offtake.model.limits import Limits
+from offtake.pipeline.cipher import WINDOW_CHUNKS
 from offtake.pipeline.messages import JobPointer
 from offtake.pipeline.runtime import running
-from offtake.pipeline.sealing import WINDOW_CHUNKS
 from offtake.store.port import write_all
 from offtake_extractor.attempt import Attempt
 from offtake_planner.service import Planner

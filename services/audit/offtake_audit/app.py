@@ -11,20 +11,20 @@ from offtake.model.errors import NotFound
 from offtake.web.api import Tenant, api_app
 from offtake.web.auth import Authenticate
 from offtake.web.replies import reply
-from offtake_audit.service import Folder
+from offtake_audit.service import AuditService
 
 Limit = Annotated[int, Query(ge=1, le=200)]
 
 
-def audit_app(folder: Folder, authenticate: Authenticate) -> FastAPI:
-    app = api_app("Offtake audit", authenticate, {"tables": folder.check})
+def audit_app(audit: AuditService, authenticate: Authenticate) -> FastAPI:
+    app = api_app("Offtake audit", authenticate, {"tables": audit.check})
 
     @app.get("/v1/audit/jobs")
     async def list_timelines(
         tenant: Tenant, limit: Limit = 50, cursor: str | None = None
     ) -> Response:
         """The tenant's jobs, without their events."""
-        found = folder.tables().timelines(tenant, cursor, limit + 1)
+        found = audit.tables().timelines(tenant, cursor, limit + 1)
         return _page("jobs", [timeline.summary() for timeline in found], limit)
 
     @app.get("/v1/audit/changes")
@@ -32,13 +32,13 @@ def audit_app(folder: Folder, authenticate: Authenticate) -> FastAPI:
         tenant: Tenant, limit: Limit = 50, cursor: str | None = None
     ) -> Response:
         """Who changed the tenant's connections and sources."""
-        found = folder.tables().timelines(tenant, cursor, limit + 1, changes=True)
+        found = audit.tables().timelines(tenant, cursor, limit + 1, changes=True)
         return _page("changes", [timeline.document() for timeline in found], limit)
 
     @app.get("/v1/audit/jobs/{id}")
     async def get_timeline(tenant: Tenant, job_id: Annotated[str, Path(alias="id")]) -> Response:
         """One job's events, in order."""
-        timeline = folder.tables().timeline(tenant, job_id)
+        timeline = audit.tables().timeline(tenant, job_id)
         if timeline is None:
             raise NotFound("No job with that id has events.", fix="List the jobs to find it.")
         return reply(timeline.document())
@@ -48,7 +48,7 @@ def audit_app(folder: Folder, authenticate: Authenticate) -> FastAPI:
         """Jobs, rows, bytes and failures of each UTC day and connection. Both ends count."""
         rows = [
             {"day": day, "configName": name, **asdict(usage)}
-            for day, name, usage in folder.tables().usage(tenant, since, until)
+            for day, name, usage in audit.tables().usage(tenant, since, until)
         ]
         return reply({"usage": rows})
 

@@ -18,7 +18,7 @@ from faust.app.base import BootStrategy
 
 from offtake.bus.kafka.cluster import FAULTS, Cluster
 from offtake.bus.kafka.internals import briefly, cancel
-from offtake.bus.kafka.reading import open_consumer
+from offtake.bus.kafka.records import open_consumer
 from offtake.bus.kafka_settings import KafkaSettings
 from offtake.bus.port import Topic
 from offtake.keys import Keyring
@@ -40,7 +40,7 @@ class _Reader(faust.App):
     BootStrategy = _ReadOnly
 
 
-class Folder:
+class AuditService:
     def __init__(self, kafka: KafkaSettings, keys: Keyring, folder: Path) -> None:
         self._folder = folder
         self._cluster = Cluster(kafka)

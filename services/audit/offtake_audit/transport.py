@@ -8,7 +8,7 @@ from faust.transport.drivers import aiokafka as driver
 
 from offtake.bus.kafka import internals
 from offtake.bus.kafka.cluster import Cluster
-from offtake.bus.kafka.reading import PARTITION_BYTES, ROUND_BYTES
+from offtake.bus.kafka.records import PARTITION_BYTES, ROUND_BYTES
 from offtake_audit.tables import Tables
 
 _BATCH = 500

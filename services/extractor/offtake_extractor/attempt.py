@@ -185,7 +185,7 @@ class Attempt:
         return True
 
     async def _give_way(self) -> set[str]:
-        """The attempts to wait for. None is standing aside, so no two wait for each other."""
+        """The attempts to wait for: only those with a slot, so no two wait for each other."""
         async with self._changing() as (change, _, task):
             tasks = change.session.tasks
             await tasks.lock_slots(self.config_name)
@@ -227,14 +227,14 @@ class Attempt:
         async with self._changes:
             async with self._change(batch=True) as (change, job, task):
                 task.state, task.slots, task.reading = TaskState.STREAMED, 1, reading.document()
-                # Another task's loss sends this one round again, which would never end if
-                # each forgot its own losses in turn.
+                # Under a shared snapshot one task's loss restarts them all. If each forgot its
+                # losses when it streamed, that could go on for ever.
                 if task.role is None:
                     task.losses = 0
                 lifecycle.send_close(change, task, self.stream)
                 following = await _follow(change, job, task)
                 await change.session.tasks.save(task)
-                goes_on = may_go_on and self._is_small(job)
+                goes_on = may_go_on and self._may_take_next_job(job)
                 change.dispatch(task.config_name, partial(self._take, taken) if goes_on else None)
             if not following and task.part is not None and task.snapshot:
                 with awaiting():
@@ -246,9 +246,9 @@ class Attempt:
                 structlog.contextvars.bind_contextvars(job_id=self.job.id, task_id=self.task_id)
         return bool(taken)
 
-    def _is_small(self, job: JobRecord) -> bool:
+    def _may_take_next_job(self, job: JobRecord) -> bool:
         now = time.monotonic()
-        # Or a renewal that has just found the deadline passed would fail the next job.
+        # A renewal may be about to raise for this job's deadline, which would fail the next job.
         in_time = job.spent_seconds <= (self.kind.limits.deadline_seconds or math.inf)
         is_brief = now - self._began_at < _SHORT_SECONDS
         is_plain = self.role is None and job.source is None

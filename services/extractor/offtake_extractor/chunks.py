@@ -12,9 +12,9 @@ from offtake.destinations.direct import result_too_large
 from offtake.engine.read import Block
 from offtake.engine.tasks import task_group
 from offtake.pipeline import metrics
+from offtake.pipeline.cipher import WINDOW_CHUNKS, ChunkCipher, pieces
 from offtake.pipeline.messages import Chunk, Mark
 from offtake.pipeline.runtime import persist
-from offtake.pipeline.sealing import WINDOW_CHUNKS, ChunkCipher, pieces
 from offtake_extractor.attempt import Attempt
 
 H = TypeVar("H", Chunk, Mark)

@@ -10,7 +10,7 @@ from offtake.bus.port import Message, Topic
 from offtake.model.errors import Unavailable, WorkerLost
 from offtake.pipeline import metrics
 from offtake.pipeline.change import changing_job
-from offtake.pipeline.consuming import Work, consume
+from offtake.pipeline.consumer import Work, consume
 from offtake.pipeline.messages import TaskOffer
 from offtake.pipeline.platform import Platform
 from offtake.pipeline.runtime import beside, contained, explain, persist

@@ -43,5 +43,5 @@ async def _on_one_login(attempt: Attempt, lanes: Lanes, read_one: ReadOne) -> bo
             try:
                 await cast(ResettableLane, lane).reset()
             except OfftakeError:
-                return True  # which is no fault of the next job
+                return True  # the next job gets a new login, and does not fail for this one
     return False

@@ -34,7 +34,7 @@ class SourceGauges:
             name: next_tick(Schedule.model_validate(schedule), oldest.get(name, applied_at))
             for name, schedule, applied_at in schedules
         }
-        return generate_latest(_Readings(tables, due))
+        return generate_latest(_Collector(tables, due))
 
     async def public(self) -> bytes:
         """For /metrics, which names no tenant, and must answer while the catalog does not."""
@@ -54,7 +54,7 @@ class SourceGauges:
 
 
 @dataclass(frozen=True)
-class _Readings:
+class _Collector:
     tables: list[TableSuccess]
     due: dict[str, float | None]
 

@@ -39,9 +39,9 @@ from offtake.web.source_documents import (
     SourceView,
     SyncBody,
 )
-from offtake_intake.applying import Applying, Wanted
 from offtake_intake.connections import ConnectionDesk
 from offtake_intake.jobs import job_view
+from offtake_intake.reconciler import Reconciler, Wanted
 
 RECENT_SYNCS = 30
 
@@ -57,13 +57,13 @@ class SourceDesk:
         await self._platform.land(tenant).check_exclusive()
         wanted = [await self._vetted(tenant, each) for each in application.sources]
         async with changing(self._platform, tenant) as change:
-            applying = Applying(change, dry_run=application.dry_run)
-            applied = await applying.apply(wanted, application.retire, application.rebind_secrets)
+            reconciler = Reconciler(change, dry_run=application.dry_run)
+            applied = await reconciler.apply(wanted, application.retire, application.rebind_secrets)
             for each in () if application.dry_run else applied.changes:
                 if each.action != "unchanged":
                     change.announce_alone(SourceChanged(source=each.name, action=each.action))
-        await self._forget(tenant, applying.retired)
-        for old in applying.moved:
+        await self._forget(tenant, reconciler.retired)
+        for old in reconciler.moved:
             await self._leave_log(tenant, old, None)
         return applied
 

@@ -5,11 +5,11 @@ from functools import partial
 import anyio
 
 from offtake.bus.port import Message, Topic
-from offtake.pipeline.consuming import Work, consume
+from offtake.pipeline.consumer import Work, consume
 from offtake.pipeline.messages import POINTER_HEADER, TENANT_HEADER, JobPointer
 from offtake.pipeline.platform import Platform
 from offtake.pipeline.runtime import beside, contained, for_each_tenant
-from offtake_planner.planning import plan_job
+from offtake_planner.plans import plan_job
 from offtake_planner.requests import answer
 from offtake_planner.sweeper import Sweeper
 

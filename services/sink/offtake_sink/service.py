@@ -13,7 +13,7 @@ from offtake.engine.tasks import task_group
 from offtake.engine.waits import Activity
 from offtake.model.limits import MIB
 from offtake.pipeline import metrics
-from offtake.pipeline.consuming import Offsets, dead_letter
+from offtake.pipeline.consumer import Offsets, dead_letter
 from offtake.pipeline.messages import Finalise, StreamMessage, Unreadable, read_chunk_message
 from offtake.pipeline.platform import Platform
 from offtake.pipeline.runtime import beside, contained, for_each_tenant, until

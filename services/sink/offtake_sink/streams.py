@@ -15,12 +15,12 @@ from offtake.model.plan import Step
 from offtake.model.status import TaskState
 from offtake.pipeline import lifecycle, metrics
 from offtake.pipeline.change import Change, changing, changing_job
+from offtake.pipeline.cipher import REPORT_CHUNKS, ChunkCipher
 from offtake.pipeline.kinds import running_kind
 from offtake.pipeline.kinds.port import Output
 from offtake.pipeline.messages import Chunk, Close, StreamMessage
 from offtake.pipeline.platform import Platform
 from offtake.pipeline.runtime import explain, persist
-from offtake.pipeline.sealing import REPORT_CHUNKS, ChunkCipher
 from offtake.store.objects import ObjectWriter
 from offtake_sink.inbox import Inbox
 
@@ -76,7 +76,7 @@ class StreamWriter:
     async def _discard(self, key: str) -> None:
         """A sink that was frozen may have written this long after its job's leftovers went."""
         async with changing(self._platform, self._tenant) as change:
-            await change.session.jobs.get(self._job_id, lock=True)  # which may have been pruned
+            await change.session.jobs.get(self._job_id, lock=True)  # None if it was pruned
             task = await change.session.tasks.get(self._task_id)
             if not (task and task.stored and task.stored["key"] == key):
                 await change.session.uploads.discard(self._job_id, key, change.now)

@@ -12,7 +12,7 @@ from aiokafka.admin import AIOKafkaAdminClient, NewPartitions, NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
 from offtake.bus.kafka.cluster import Cluster
-from offtake.bus.kafka.reading import open_consumer
+from offtake.bus.kafka.records import open_consumer
 from offtake.bus.kafka_settings import KafkaSettings
 from offtake.bus.port import Topic
 from offtake.bus.topics import TopicSpec, topics
@@ -31,7 +31,7 @@ _REFUSALS = (
 
 
 @dataclass
-class AppliedTopics:
+class AppliedTopic:
     """What happened to one topic. `kept` lists where it exceeds the file, and was left so."""
 
     name: str
@@ -41,7 +41,7 @@ class AppliedTopics:
     warnings: list[str] = field(default_factory=list)
 
 
-async def apply_topics(settings: KafkaSettings) -> list[AppliedTopics]:
+async def apply_topics(settings: KafkaSettings) -> list[AppliedTopic]:
     cluster = Cluster(settings)
     await cluster.partitions()  # says why, if the cluster cannot be reached
     admin = AIOKafkaAdminClient(**cluster.options)
@@ -93,8 +93,8 @@ async def kept_since(settings: KafkaSettings, topic: Topic) -> datetime | None:
 
 async def _apply(
     cluster: Cluster, admin: AIOKafkaAdminClient, topic: Topic, replicas: int
-) -> AppliedTopics:
-    spec, applied = topics()[topic], AppliedTopics(cluster.settings.topic_name(topic))
+) -> AppliedTopic:
+    spec, applied = topics()[topic], AppliedTopic(cluster.settings.topic_name(topic))
     count = (await cluster.partitions()).get(topic)
     if count is None:
         applied.created = await _create(cluster.settings, admin, applied.name, spec, replicas)
@@ -153,7 +153,7 @@ async def _create(
     return True
 
 
-async def _configure(admin: AIOKafkaAdminClient, spec: TopicSpec, applied: AppliedTopics) -> None:
+async def _configure(admin: AIOKafkaAdminClient, spec: TopicSpec, applied: AppliedTopic) -> None:
     entries = await _describe(admin, applied.name)
     current = {key: value for key, value, *_ in entries}
     updates = {}

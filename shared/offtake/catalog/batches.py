@@ -6,9 +6,9 @@ task, and waits for the commit:
     lock all   change 1   change 2   change 3   finish   commit
                   waits ------------------------------------> goes on
 
-Jobs that have met are likely to be followed by as many, as when reads go from job to job. So a
-batch waits for a change for each job that the last one saw, for at most as long as that one took.
-A lone job has met none, and waits for none.
+If the last batch saw several jobs, about as many are likely to come again, as when reads go from
+job to job. So the next waits for that many changes, but for no longer than the last one took. A
+lone job never waits.
 
 A batch waits for no job that another process holds. That change is told to go alone.
 """

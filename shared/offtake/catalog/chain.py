@@ -1,4 +1,4 @@
-"""The chain of a tenant's events, by which one that is removed with all its fellows still shows.
+"""The chain of a tenant's events, which shows when all the events of a job have been removed.
 
 `seq` shows a gap within a job. The chain runs across jobs: each link names the one before it.
 Its head is one row, which outlives the jobs, so pruning them breaks nothing.

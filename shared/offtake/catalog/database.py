@@ -18,7 +18,7 @@ from offtake.catalog.sqlite import SqliteCatalogFile
 from offtake.engine.waits import awaiting
 from offtake.model.errors import Unavailable
 
-# All of them: a busy process that closed its spare ones would log in again for every other job.
+# Keep every connection: a busy process that closed spare ones would log in for every other job.
 IDLE_CONNECTIONS = MAX_CONNECTIONS
 
 _LOCK = select(func.pg_advisory_xact_lock(bindparam("number", type_=BigInteger)))

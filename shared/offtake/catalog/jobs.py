@@ -14,7 +14,7 @@ BATCH = 200
 
 _STANDING = (jobs.c.status != Status.FAILED) & (jobs.c.status != Status.CANCELLED)
 
-# What every job or sweep runs is built once: that costs several times as much as running it.
+# Built once: building a statement costs several times as much as running it.
 _ADD = insert(jobs)
 _SAVE = update(jobs).where(jobs.c.id == bindparam("job"))
 _GET = select(jobs).where(jobs.c.id == bindparam("job"))

@@ -147,7 +147,7 @@ class CatalogSql(ABC):
         return (await self.scalars(statement, values)).first()
 
     def later(self, statement: ClauseElement, values: Values) -> None:
-        """Write before the table is next used, or at the commit, together with its like.
+        """Write before the table is next used, or at the commit, batched with like writes.
 
         Only for a statement on one table, which waits for no lock: an insert, or a change to rows
         that the transaction has locked.

@@ -22,7 +22,7 @@ _SLOTS = func.sum(case((tasks.c.slots == 0, 1), else_=tasks.c.slots))
 _WAITING = tasks.c.state == TaskState.WAITING
 _ON_CONNECTION = tasks.c.config_name == bindparam("name")
 
-# What every job runs is built once, as for jobs.
+# Built once: building a statement costs several times as much as running it.
 _ADD = insert(tasks)
 _SAVE = update(tasks).where(tasks.c.id == bindparam("task"))
 _GET = select(tasks).where(tasks.c.id == bindparam("task"))
@@ -53,7 +53,8 @@ _NEXT = (
 class Tasks:
     def __init__(self, sql: CatalogSql) -> None:
         self._sql = sql
-        self._ahead: dict[str, Task] = {}  # as for jobs
+        # Locked and read for a batch. Each is given out once, unless it may have changed.
+        self._ahead: dict[str, Task] = {}
 
     async def add(self, new: Sequence[Task]) -> None:
         await self._sql.execute(_ADD, [vars(task) for task in new])
@@ -70,7 +71,7 @@ class Tasks:
         return Task(**row._mapping) if row else None
 
     async def lock_ahead(self, task_ids: Collection[str]) -> None:
-        """For `get`, these tasks of jobs that are locked."""
+        """Lock and read these in one statement, for `get` to hand out. Their jobs are locked."""
         if task_ids:
             rows = await self._sql.execute(_LOCK_ALL, {"tasks": list(task_ids)})
             self._ahead |= {row.id: Task(**row._mapping) for row in rows}

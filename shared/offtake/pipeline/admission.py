@@ -46,7 +46,7 @@ def read_request(body: bytes, limits: Limits) -> object:
 
 
 def needs_of(tenant: str, request: JobRequest) -> Needs:
-    """So that `admit` may be in a batch."""
+    """The lock that `admit` will take, which a batch must hold before it gives `admit` a turn."""
     if request.request_id is not None:
         return Needs(lock=f"request/{request.request_id}")
     return Needs(lock=None if request.fresh else f"hash/{hash_request(tenant, request)}")

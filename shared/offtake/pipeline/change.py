@@ -30,7 +30,7 @@ from offtake.pipeline.messages import TaskOffer
 from offtake.pipeline.platform import Platform
 
 M = TypeVar("M", bound=Model)
-# Is shown a task that has just got a slot. True if it has begun an attempt, so none is offered.
+# Gets first refusal of a task that has just got a slot. True if it took it, so it is not offered.
 Taker = Callable[["Change", Task], Awaitable[bool]]
 
 # After this long, a message still in the outbox is the sweeper's to send.

@@ -97,7 +97,8 @@ async def end_attempt(
         attempt=task.attempt,
         error=ErrorInfo.of(error),
     )
-    if not (again and snapshots.has_not_joined(task)):  # which has not been said to start
+    # A helper that never joined has no `task.started`, so its retry is not announced either.
+    if not (again and snapshots.has_not_joined(task)):
         change.emit(job, event)
     if again and task.role:
         await snapshots.retry(change, job, task, error)

@@ -38,7 +38,7 @@ async def retry(change: Change, job_id: str, request_id: str | None = None) -> A
         raise Conflict(
             "The job is from a version of Offtake that kept no requests.", fix="Submit it again."
         )
-    # An id names the one job that stands, so it passes on only from one that does not.
+    # A completed job keeps its requestId, so with that id the retry would only find it again.
     inherited = None if job.status is Status.COMPLETED else job.request_id
     request["requestId"] = request_id or inherited
     if job.source:

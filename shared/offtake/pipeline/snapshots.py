@@ -30,7 +30,7 @@ from offtake.pipeline.change import Change
 # In the order in which the leader takes them: the later ones are likelier to find a helper.
 _UNREAD = (TaskState.WAITING, TaskState.QUEUED, TaskState.READING)
 _IN_USE = (TaskState.QUEUED, TaskState.READING)
-# A part whose session ends this often may be what ends it, under this snapshot.
+# A part that has failed this often may itself be what ends its session, so all start again.
 _LANES_A_PART = 3
 _TOKENS_TRIED = 32
 

@@ -148,6 +148,7 @@ async def land(
     await landing.check_unexpired(manifest.number)
     with suppress(OfftakeError):  # all has landed, and the next sync sweeps again
         await landing.sweep(manifest)
-    for refusal in map(ForeignSnapshot, foreign):  # too late to be one: the rest has landed
+    # Not raised as one of REFUSALS, which say that nothing landed: the other tables have.
+    for refusal in map(ForeignSnapshot, foreign):
         raise WriteFailed(refusal.message, fix=refusal.fix)
     return manifest

@@ -8,6 +8,11 @@ from offtake.model.errors import InvalidInput
 from offtake.model.lake import MIRROR, ROWS, TableFolder
 from offtake.model.schema import NamedType
 
+_WAYS_OUT = (
+    "Give the source another land.schema, or move that folder out of the lake. Either way the next"
+    " sync lands every row."
+)
+
 
 async def folder_for(
     landing: Landing, target: SyncTarget, output: str, before: TableFolder, *, afresh: bool
@@ -21,15 +26,13 @@ async def folder_for(
         has, adds = ("files of rows", "a mirror") if ending == MIRROR else ("a mirror", "files")
         raise InvalidInput(
             f"{target.land.folder}/{output} has {has}, and {target.source} would add {adds}.",
-            fix="Give the source another land.schema, or move that folder out of the lake. Either"
-            " way the next sync lands every row. Or put land.format back.",
+            fix=f"{_WAYS_OUT} Or put land.format back.",
         )
     if others:
         raise InvalidInput(
             f"{target.land.folder}/{output} has files named {ROWS}{min(others)}, and"
             f" {target.source} would add {ROWS}{ending}. A reader of either would miss rows.",
-            fix="Give the source another land.schema, or move that folder out of the lake. Either"
-            " way the next sync lands every row. Or put land.format and land.compression back.",
+            fix=f"{_WAYS_OUT} Or put land.format and land.compression back.",
         )
     if ending == before.ending and (endings or before == TableFolder() or before.mirror):
         return before

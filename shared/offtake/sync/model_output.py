@@ -44,10 +44,8 @@ def for_model(plain: Input, table: Table, model: Sql, names: Sequence[Names]) ->
         # Over only the new files or records, its answer would be wrong.
         state = replace(state, method="full", cursor=None)
     if not plain.sampled:
-        usage, tracking = (
-            FieldUsage(query, names),
-            (state.cursor, *state.key) if state.cursor else (),
-        )
+        usage = FieldUsage(query, names)
+        tracking = (state.cursor, *state.key) if state.cursor else ()
         used = [f.name for f in table.fields if usage.needs(f.name) or f.name in tracking]
         if len(used) < len(table.fields):
             step = varied(step, fields=tuple(used) or ((shown.fields or table.fields)[0].name,))

@@ -105,10 +105,11 @@ async def prepare(
         for spelling, fresh in zip(output.tables, fresh_ones, strict=True):
             before = known.pop(fresh.state.id, None)
             await arrivals.meet(spelling, fresh.state, before)
-            is_same = before and not before.model and before.scope == fresh.state.scope
-            if fresh.step.query and not (output.model or is_same):
+            same_scope = before and before.scope == fresh.state.scope
+            landed_raw = before and same_scope and not before.model
+            if fresh.step.query and not (output.model or landed_raw):
                 new_queries.append(fresh.state.table)
-            if fresh.step.query and not (before and before.scope == fresh.state.scope):
+            if fresh.step.query and not same_scope:
                 unknown_queries.append(fresh.state.table)
             if source.cursor_of(spelling) and fresh.cursor_field is None:
                 copied_whole.append(fresh.state.table)

@@ -11,6 +11,7 @@ from offtake.model.schema import Kind
 from offtake.sync.masks import cover_of
 from offtake.sync.records import Input
 
+# How far before the cursor a read starts: in time if no lookback is set, and for plain numbers.
 GUARD_SECONDS = 15 * 60
 GUARD_VALUES = 10_000
 # How far the source's clock may be behind ours.

@@ -31,7 +31,7 @@ def scope_of(source: DeclaredSource, connection: Connection, relation: str) -> t
 
 
 def settings_scope(selected: SelectedTable) -> tuple[str, ...]:
-    """A digest of its query, fields and filters. With none there is none, as in 0.1.0's lakes."""
+    """A digest of its query, fields and filters. Empty without any, as in 0.1.0's lakes."""
     conditions = [(each.field, each.operator, each.values) for each in selected.conditions]
     # Those that a query happens to give are its shape, which may drift like a table's.
     fields = sorted(selected.fields or ()) if selected.settings.fields else []

@@ -36,7 +36,7 @@ class Checklist:
                     raise InvalidInput("The form is not valid.", fix="Reload its page.")
         return ticks
 
-    def touch(self, table: Table) -> bool:
+    def mentions(self, table: Table) -> bool:
         return table.name in self.fields or table.name in self.masks
 
     def gone(self, table: Table) -> list[str]:

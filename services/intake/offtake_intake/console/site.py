@@ -22,7 +22,7 @@ from offtake.web.auth import Authenticate, Unauthenticated
 from offtake.web.gate import PROTECTED
 from offtake.web.replies import problem, routing_problem, status_of
 from offtake_intake.console.forms import check_key, check_origin, read_form
-from offtake_intake.console.rendering import render
+from offtake_intake.console.markup import render
 from offtake_intake.console.session import LIFETIME_SECONDS, ConsoleSession, SessionCookie
 
 PAGE_SIZE = 50
@@ -48,7 +48,7 @@ class Visit:
     form: FormData = field(default_factory=FormData)
 
     def part(self, name: str) -> str:
-        """Of the path."""
+        """A parameter of the route's path."""
         return str(self.request.path_params[name])
 
     def query(self, name: str) -> str:
@@ -102,7 +102,7 @@ class Site:
         async with (await self._platform.catalogs.of(visit.tenant)).write() as catalog:
             await catalog.sign_outs.add(visit.session.id, time.time() + LIFETIME_SECONDS)
         self.signed_in.clear(visit.request, response)
-        response.headers["Clear-Site-Data"] = '"cache"'  # which has the answers to forms
+        response.headers["Clear-Site-Data"] = '"cache"'  # it holds the answers to forms
 
     async def no_route(self, request: Request, error: Exception) -> Response:
         """A page for a browser, and the API's problem for any other caller."""

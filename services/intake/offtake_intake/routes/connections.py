@@ -9,7 +9,7 @@ from offtake.web.api import Tenant, gives, read_json, takes
 from offtake.web.documents import AgedSnapshot, ConnectionPage
 from offtake.web.replies import reply
 from offtake_intake.connections import ConnectionDesk, masked
-from offtake_intake.routes.paging import DEFAULT_LIMIT, Cursor, Limit
+from offtake_intake.routes.lists import DEFAULT_LIMIT, Cursor, Limit
 
 Name = Annotated[str, Path(alias="configName", max_length=100)]
 

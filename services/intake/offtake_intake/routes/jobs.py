@@ -11,7 +11,7 @@ from offtake.web.api import Tenant, read_json, takes
 from offtake.web.documents import JobDetail, JobPage, RetryBody
 from offtake.web.replies import reply
 from offtake_intake.jobs import JobDesk
-from offtake_intake.routes.paging import DEFAULT_LIMIT, Cursor, Limit
+from offtake_intake.routes.lists import DEFAULT_LIMIT, Cursor, Limit
 
 MAX_WAIT_SECONDS = 60
 

@@ -16,7 +16,7 @@ from offtake.web.source_documents import (
     SyncBody,
 )
 from offtake_intake.routes.jobs import started, starts_job
-from offtake_intake.routes.paging import DEFAULT_LIMIT, Cursor, Limit
+from offtake_intake.routes.lists import DEFAULT_LIMIT, Cursor, Limit
 from offtake_intake.sources import SourceDesk
 
 Name = Annotated[str, Path(max_length=100, pattern=r"^[^\x00]*$")]

@@ -11,7 +11,7 @@ from aiokafka import AIOKafkaProducer
 from offtake.bus.kafka.cluster import FAULTS, Cluster
 from offtake.bus.kafka.internals import close_producer
 from offtake.bus.kafka.member import KafkaMember
-from offtake.bus.kafka.reading import replay
+from offtake.bus.kafka.records import replay
 from offtake.bus.kafka_settings import KafkaSettings
 from offtake.bus.port import Bus, Message, Outgoing, Subscription, Topic
 from offtake.bus.topics import check_sizes

@@ -14,7 +14,7 @@ from aiokafka.errors import KafkaError
 
 from offtake.bus.kafka.cluster import Cluster
 from offtake.bus.kafka.internals import briefly, cancel
-from offtake.bus.kafka.reading import fetch, open_consumer
+from offtake.bus.kafka.records import fetch, open_consumer
 from offtake.bus.port import Message, Revoked, Topic
 from offtake.model.errors import Transient
 

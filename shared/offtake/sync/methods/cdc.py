@@ -26,6 +26,7 @@ from offtake.model.schema import Table
 from offtake.sync.capture.changes import SyncChanges
 from offtake.sync.capture.keys import ChangedKeys
 from offtake.sync.methods.base import Method, Outcome, Resumed
+from offtake.sync.methods.rows import lines_of
 from offtake.sync.reader import InputReader
 from offtake.sync.records import Input
 from offtake.sync.steps import varied
@@ -144,7 +145,7 @@ def _names(batch: Batch, key: Sequence[str]) -> list[bytes]:
     """Each row's key as NDJSON, which is alike in both forms of batch."""
     if isinstance(batch, Columns):
         narrow = Columns(batch.table, batch.rows, {name: batch.vector(name) for name in key})
-        return narrow.ndjson().split(b"\n")[:-1]
+        return lines_of(narrow)
     parse, line = only_members(frozenset(key)).decode, msgspec.json.encode
-    rows = map(parse, batch.ndjson().split(b"\n")[:-1])
+    rows = map(parse, lines_of(batch))
     return [line({name: row.get(name) for name in key}) for row in rows]

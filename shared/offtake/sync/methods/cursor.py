@@ -30,8 +30,8 @@ from offtake.model.schema import Kind
 from offtake.model.traits import CLOCKS, NUMBERS, Traits
 from offtake.sync.masks import cover_of, masks_on_cursor
 from offtake.sync.methods.base import Method, Outcome, ReadWhole, Resumed
-from offtake.sync.methods.increment import Increment, lines_of, rounded
-from offtake.sync.methods.rows import Parse, row_parser
+from offtake.sync.methods.increment import Increment, rounded
+from offtake.sync.methods.rows import Parse, lines_of, row_parser
 from offtake.sync.position import Cursor, place
 from offtake.sync.reader import InputReader
 from offtake.sync.records import STATE_HEADER

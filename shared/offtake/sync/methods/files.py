@@ -29,8 +29,8 @@ from offtake.sync.window import ALWAYS, Window, WindowRow, digest, open_window
 
 
 @dataclass(frozen=True)
-class _Only:
-    """As much of a connector as reading needs."""
+class _ChosenFiles:
+    """Stands in for a connector, and reads only these of a table's files."""
 
     connector: FileSetConnector[Any]
     files: Sequence[FileObject]
@@ -103,7 +103,7 @@ class FilesMethod(Method):
     ) -> Reading:
         state = self.table.state
         known = frozenset(column.name for column in state.fields if state.file and not afresh)
-        only = cast(Connector, _Only(connector, files, known, rows))
+        only = cast(Connector, _ChosenFiles(connector, files, known, rows))
         return await read_step(only, self.table.step, take, reader.limits.max_row_bytes)
 
     async def _reads_as_before(self, reader: InputReader, files: Sequence[FileObject]) -> bool:
@@ -142,7 +142,7 @@ async def _with_new_content(
     if not files:
         return []
     contents = zip(files, await connector.digests(files), strict=True)
-    # No key has a NUL, so these are no files' own rows.
+    # No file's key has a NUL, so these rows cannot clash with those that hold the ETags.
     rows = [WindowRow(_digest(f"\0{file.key}"), digest(data), ALWAYS) for file, data in contents]
     return list(compress(files, await run_sync(window.admit, rows)))
 

@@ -14,7 +14,7 @@ from offtake.engine.batch import Batch, Lines, Take
 from offtake.engine.workers import in_order
 from offtake.model.errors import Corrupt, ReadFailed
 from offtake.model.schema import Table
-from offtake.sync.methods.rows import Parse
+from offtake.sync.methods.rows import Parse, lines_of
 from offtake.sync.position import Cursor, Position
 from offtake.sync.window import ALWAYS, Window, WindowRow
 
@@ -137,10 +137,6 @@ class Increment:
             self.unplaced += compress(rows, verdicts)
         new = set(compress(inside, verdicts))
         return [at in new for at in range(len(lines))]
-
-
-def lines_of(batch: Batch) -> list[bytes]:
-    return batch.ndjson().split(b"\n")[:-1]
 
 
 def rounded(position: Position | None) -> float:

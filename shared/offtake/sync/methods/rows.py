@@ -7,6 +7,7 @@ import msgspec
 
 from offtake.documents import json
 from offtake.documents.raw import Members, members, opens
+from offtake.engine.batch import Batch
 from offtake.model.names import path_of
 from offtake.model.schema import Kind
 from offtake.model.traits import Watermark
@@ -17,6 +18,10 @@ from offtake.sync.window import digest
 Parse = Callable[[bytes], tuple[Any, bytes | None, bytes]]
 
 _NULL = msgspec.Raw(b"null")
+
+
+def lines_of(batch: Batch) -> list[bytes]:
+    return batch.ndjson().split(b"\n")[:-1]
 
 
 def row_parser(table: Input) -> Parse:

@@ -71,7 +71,7 @@ async def _create(visit: Visit, connections: ConnectionDesk, test: bool) -> Conn
         except Conflict:
             if await connections.get(visit.tenant, wanted.config_name) != wanted:
                 raise
-    return wanted  # which the first of a double click has saved
+    return wanted  # a double click: the first request has saved the same connection
 
 
 async def _update(
@@ -85,7 +85,7 @@ async def _update(
         update = partial(connections.update, visit.tenant, stored.config_name, changes, test=test)
         try:
             return await update()
-        except Conflict:  # with the first of a double click, if the second try works
+        except Conflict:  # a double click races with itself; any other conflict is raised again
             return await update()
 
 

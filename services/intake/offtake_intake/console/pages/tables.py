@@ -80,7 +80,7 @@ def _listing(visit: Visit, snapshot: Snapshot, ticks: Checklist) -> dict[str, ob
         "find": find,
         "start_at": start_at,
         "tables": page,
-        "others": [each for each in ordered if ticks.touch(each) and each.name not in listed],
+        "others": [each for each in ordered if ticks.mentions(each) and each.name not in listed],
         "previous": max(start_at - PAGE_SIZE, 0) if start_at else None,
         "next": start_at + PAGE_SIZE if len(matching) > start_at + PAGE_SIZE else None,
     }

@@ -27,7 +27,7 @@ class Wanted:
     origin: Origin | None
 
 
-class Applying:
+class Reconciler:
     def __init__(self, change: Change, *, dry_run: bool) -> None:
         self._change = change
         self._sources = change.session.sources
