@@ -6,14 +6,11 @@ from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 import anyio
 
 from offtake.connectors.access import Access
-from offtake.connectors.files.connection import S3Connection
-from offtake.connectors.rest.connection import RestConnection
-from offtake.model.connection import Connection, ConnectionTest, DatabaseConnection
+from offtake.model.connection import Connection, ConnectionTest
 from offtake.model.errors import HostNotFound, InvalidInput, NotFound, Problem, Refused
 from offtake.pipeline.connections import announced_connections
 from offtake.pipeline.platform import Platform
@@ -81,7 +78,7 @@ class ConnectionDesk:
                 problem = Problem(("path",), "Give an absolute path on the service's machine.")
                 raise InvalidInput("The connection is not valid.", problems=[problem])
             access.path(path)
-        if host := _host(connection):
+        if host := connection.first_host():
             # A host that is not found may just not exist yet.
             with anyio.move_on_after(_LOOKUP_SECONDS), suppress(HostNotFound):
                 await access.resolve(host, 0)
@@ -97,17 +94,6 @@ class ConnectionDesk:
 def masked(connection: Connection) -> dict[str, Any]:
     """The keys that were given, so that the document is also valid as an update."""
     return connection.model_dump(exclude_unset=True) | {"type": connection.type}
-
-
-def _host(connection: Connection) -> str | None:
-    match connection:
-        case DatabaseConnection(host=host):
-            return host
-        case S3Connection(endpoint=str(url)):
-            return urlsplit(url).hostname
-        case RestConnection():
-            return urlsplit(connection.defaults.base_url).hostname
-    return None
 
 
 def _keys(document: object) -> Mapping[str, object]:

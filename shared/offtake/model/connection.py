@@ -96,6 +96,10 @@ class Connection(Model):
         """Every host that could be sent its secrets. A service binds a secretRef to these."""
         return ["the address that the secret itself holds"]
 
+    def first_host(self) -> str | None:
+        """The name that a read would dial, if known, so that a service can refuse it early."""
+        return None
+
     def with_address(self) -> Self:
         """With what this machine's settings add to it, so that a sync notices another server."""
         return self
@@ -206,6 +210,9 @@ class DatabaseConnection(Connection):
 
     def secret_hosts(self) -> list[str]:
         return [f"{self.host.lower()}:{self.port}"]
+
+    def first_host(self) -> str | None:
+        return self.host
 
     def grants(self, tables: Sequence[tuple[str, ...]]) -> list[str]:
         """The SQL that lets its login read these tables."""

@@ -139,6 +139,9 @@ class S3Connection(FileSetConnection):
     def secret_hosts(self) -> list[str]:
         return [origin_of(self.endpoint) if self.endpoint else "Amazon S3"]
 
+    def first_host(self) -> str | None:
+        return urlsplit(self.endpoint).hostname if self.endpoint else None
+
     def redirects_secrets(self, updated: Self) -> bool:
         # The bucket and the region are parts of the host's name.
         where = {"endpoint", "bucket", "region"}

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from itertools import islice
 from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
 
 from pydantic import (
     BeforeValidator,
@@ -126,6 +127,9 @@ class RestConnection(Connection):
         urls = [self.defaults.base_url, *trusted]
         urls.append(getattr(self.auth, "token_url", urls[0]))
         return [*map(origin_of, urls), *(f"Host: {name}" for name in self.host_headers())]
+
+    def first_host(self) -> str | None:
+        return urlsplit(self.defaults.base_url).hostname
 
     def host_headers(self) -> set[str]:
         """A shared front end routes by these, so they are part of where a secret goes."""
