@@ -18,19 +18,8 @@ from benchmarks.sections import matrix
 # fills the services' catalogs, so it follows the others that use them.
 SECTIONS = (
     *("postgres", "sqlite", "csv", "parquet", "ndjson", "verify", "rest", "sync"),
-    *("mirror", "capture"),
-    *(
-        "mariadb",
-        "mongodb",
-        "logs",
-        "small",
-        "tables",
-        "masks",
-        "service",
-        "burst",
-        "scaling",
-        "parts",
-    ),
+    *("mirror", "capture", "mariadb", "mongodb", "logs", "small", "tables", "masks"),
+    *("service", "burst", "scaling", "parts"),
 )
 
 

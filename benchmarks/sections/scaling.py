@@ -1,4 +1,8 @@
-"""Four extractors against one, on sources that are slow rather than CPU-bound."""
+"""Four extractors against one, on sources that are silent before they send.
+
+A read that only waits gives up its room, so the connections' slots set the pace, and no ratio is
+aimed for. `parts` has the case in which extractors do.
+"""
 
 import asyncio
 import time
@@ -7,7 +11,7 @@ from pathlib import Path
 
 from benchmarks.bench import FULL_ROWS, Bench, scratch
 from benchmarks.checks import WrongOutput
-from benchmarks.results import Result, Sample, Target, Timing
+from benchmarks.results import Result, Sample, Timing
 from offtake.engine.slots import DEFAULT_SLOTS
 from tests.cluster.harness import WORKERS, Cluster
 from tests.pipeline.harness import job
@@ -33,10 +37,9 @@ def run(bench: Bench) -> Iterator[Result]:
             "".join(f"CREATE VIEW {name} AS {rows}, pg_sleep({seconds});" for name in TABLES)
         )
         source.sql(f"CREATE TABLE quick AS {rows}")
-        timings = one, four = asyncio.run(_compare(cluster, source))
+        timings = asyncio.run(_compare(cluster, source))
     title = f"{len(CONNECTIONS) * len(TABLES)} tables that take {seconds:g} seconds each, on Kafka"
-    target = Target("One extractor's time / four's", one.seconds / four.seconds, "at least", 3.2)
-    yield Result(title, timings, [target])
+    yield Result(title, timings, [])
 
 
 async def _compare(cluster: Cluster, source: Database) -> list[Timing]:
