@@ -20,6 +20,7 @@ from offtake.connectors.files.table import FileTable
 from offtake.connectors.records import RecordWriter, Selection, infer_fields
 from offtake.documents import json
 from offtake.documents.raw import only_members
+from offtake.engine.batch import count_lines
 from offtake.engine.ports import Outlet
 from offtake.engine.tasks import task_group
 from offtake.model.errors import ReadFailed, TooLarge
@@ -211,7 +212,7 @@ class FileSet:
             added = self._partitions.values(file)
             with closing(documents.blocks(source, self._table, typed, chosen, added)) as blocks:
                 for block in blocks:
-                    self.rows[file.key] += block.count(b"\n")
+                    self.rows[file.key] += count_lines(block)
                     yield block
 
     def _sample(
