@@ -1,14 +1,11 @@
 """A PostgreSQL table whose parts a test can hold half-way, and whose bytes sent it counts."""
 
-import asyncio
 import json
-from contextlib import asynccontextmanager
-
-import asyncpg
 
 from offtake.testing.proxy import Proxy
 from tests.cluster.source import SOURCE, Gate
 from tests.servers.server import unique_name
+from tests.snapshots.family import repeating
 
 ROWS = 10_000
 PARTS = 20
@@ -52,25 +49,10 @@ class SlowTable:
         pid = self._database.sql(_HELD).split()[age]
         self._database.sql(f"SELECT pg_terminate_backend({pid}, 5000)")
 
-    @asynccontextmanager
-    async def busy(self):
+    def busy(self):
         """Money moves between the first and the last row, so at any one moment the sum is 0."""
-        writer, stop = await asyncpg.connect(self._database.url), False
-        await writer.execute("SET synchronous_commit = off")
         move = "UPDATE account SET balance = balance + CASE id WHEN 1 THEN 1 ELSE -1 END"
-
-        async def write():
-            while not stop:
-                await writer.execute(f"{move} WHERE id IN (1, {ROWS})")
-                await asyncio.sleep(0.02)
-
-        task = asyncio.create_task(write())
-        try:
-            yield
-        finally:
-            stop = True
-            await task
-            await writer.close()
+        return repeating(self._database, f"{move} WHERE id IN (1, {ROWS})", pause=0.02)
 
 
 def is_one_moment(data):

@@ -21,17 +21,21 @@ def births(number):
     return f"INSERT INTO parent VALUES ({number}); INSERT INTO sprog VALUES ({number});"
 
 
-@asynccontextmanager
-async def growing(database):
+def growing(database):
     """A child has its parent's id, so the two tables are equal at every moment."""
+    return repeating(database, births("(SELECT max(id) + 1 FROM sprog)"), pause=0.001)
+
+
+@asynccontextmanager
+async def repeating(database, statement, pause):
     writer = await asyncpg.connect(database.url)
     await writer.execute("SET synchronous_commit = off")
     stop = False
 
     async def write():
         while not stop:
-            await writer.execute(births("(SELECT max(id) + 1 FROM sprog)"))
-            await asyncio.sleep(0.001)
+            await writer.execute(statement)
+            await asyncio.sleep(pause)
 
     task = asyncio.create_task(write())
     try:

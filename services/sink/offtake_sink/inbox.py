@@ -2,8 +2,7 @@
 
 from collections import deque
 
-import anyio
-
+from offtake.engine.bell import Bell
 from offtake.pipeline.messages import StreamMessage
 
 
@@ -14,7 +13,7 @@ class Inbox:
         self.size_bytes = 0
         self._messages: deque[tuple[StreamMessage, bytes]] = deque()
         self._closed = False
-        self._changed = anyio.Event()
+        self._changed = Bell()
 
     def __len__(self) -> int:
         return len(self._messages)
@@ -24,14 +23,14 @@ class Inbox:
         if not self._closed:
             self._messages.append((header, sealed))
             self.size_bytes += len(sealed)
-            self._announce()
+            self._changed.ring()
 
     async def receive(self) -> tuple[StreamMessage, bytes]:
         while not self._messages:
             await self._changed.wait()
         header, sealed = self._messages.popleft()
         self.size_bytes -= len(sealed)
-        self._announce()
+        self._changed.ring()
         return header, sealed
 
     async def taken(self) -> None:
@@ -40,8 +39,4 @@ class Inbox:
     def close(self) -> None:
         self._messages.clear()
         self._closed, self.size_bytes = True, 0
-        self._announce()
-
-    def _announce(self) -> None:
-        self._changed.set()
-        self._changed = anyio.Event()
+        self._changed.ring()

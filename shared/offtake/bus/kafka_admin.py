@@ -1,6 +1,8 @@
 """Making a cluster match `topics.yaml`, without ever shrinking or deleting."""
 
 import math
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -44,10 +46,8 @@ class AppliedTopic:
 async def apply_topics(settings: KafkaSettings) -> list[AppliedTopic]:
     cluster = Cluster(settings)
     await cluster.partitions()  # says why, if the cluster cannot be reached
-    admin = AIOKafkaAdminClient(**cluster.options)
     with cluster.translated():
-        try:
-            await admin.start()
+        async with _admin(cluster) as admin:
             with anyio.fail_after(settings.timeout_seconds):
                 replicas = await _least_replicas(settings, admin)
             applied = []
@@ -55,9 +55,6 @@ async def apply_topics(settings: KafkaSettings) -> list[AppliedTopic]:
                 with anyio.fail_after(settings.timeout_seconds):
                     applied.append(await _apply(cluster, admin, topic, replicas))
             return applied
-        finally:
-            with anyio.CancelScope(shield=True):
-                await admin.close()
 
 
 async def kept_since(settings: KafkaSettings, topic: Topic) -> datetime | None:
@@ -67,16 +64,12 @@ async def kept_since(settings: KafkaSettings, topic: Topic) -> datetime | None:
     """
     cluster, name, times = Cluster(settings), settings.topic_name(topic), []
     places = [TopicPartition(name, number) for number in range((await cluster.check())[topic])]
-    admin = AIOKafkaAdminClient(**cluster.options)
     with cluster.translated(), anyio.fail_after(settings.timeout_seconds):
         try:
-            await admin.start()
-            config = {key: value for key, value, *_ in await _describe(admin, name)}
+            async with _admin(cluster) as admin:
+                config = {key: value for key, value, *_ in await _describe(admin, name)}
         except kafka.TopicAuthorizationFailedError:
             return None
-        finally:
-            with anyio.CancelScope(shield=True):
-                await admin.close()
         now = datetime.now(UTC)
         if (age := _amount(config.get("retention.ms", "-1"))) < now.timestamp() * 1000:
             times.append(now - timedelta(milliseconds=age))
@@ -89,6 +82,17 @@ async def kept_since(settings: KafkaSettings, topic: Topic) -> datetime | None:
                 for each in trimmed
             )
     return max(times, default=None)
+
+
+@asynccontextmanager
+async def _admin(cluster: Cluster) -> AsyncIterator[AIOKafkaAdminClient]:
+    admin = AIOKafkaAdminClient(**cluster.options)
+    try:
+        await admin.start()
+        yield admin
+    finally:
+        with anyio.CancelScope(shield=True):
+            await admin.close()
 
 
 async def _apply(

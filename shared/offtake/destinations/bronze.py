@@ -17,7 +17,7 @@ from uuid import UUID
 
 from offtake.connectors.access import Access
 from offtake.destinations.expiry import Expiry, oldest_after
-from offtake.destinations.iceberg.catalog import FolderCatalog, IcebergCatalog
+from offtake.destinations.iceberg.catalog import FolderCatalog
 from offtake.destinations.lake_layout import (
     listed_numbers,
     manifest_key,
@@ -141,7 +141,7 @@ class Landing:
         self._land = land
         self._root = f"{land.folder}/{BOOKKEEPING}/{source}"
         self.store = lake.store
-        self.catalog: IcebergCatalog = FolderCatalog(lake.store)
+        self.catalog = FolderCatalog(lake.store)
         self.owners = Owners(lake.store, source, land)
         self.log = LogFiles(lake.store, self._root, source)
         self.expiry = Expiry(lake.store, self._root)

@@ -43,6 +43,16 @@ async def discard(block: Block) -> None:
     pass
 
 
+class RowTally:
+    def __init__(self, emit: Emit) -> None:
+        self.rows = 0
+        self._emit = emit
+
+    async def emit(self, block: Block) -> None:
+        self.rows += block.rows
+        await self._emit(block)
+
+
 class _Outlet:
     def __init__(
         self,

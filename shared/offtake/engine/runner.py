@@ -10,6 +10,7 @@ from typing import Any, Protocol, TypeVar
 
 import anyio
 
+from offtake.engine.bell import Bell
 from offtake.engine.core import Core
 from offtake.engine.deadline import Deadline, clean_up
 from offtake.engine.job import Job, R, Receipt, T
@@ -130,7 +131,7 @@ class _Reads:
         self._failures = Counter[int]()
         self._open: list[Lane] = []
         self._reading = 0
-        self._read_ended = anyio.Event()
+        self._read_ended = Bell()
 
     async def run(self, name: str, tries: int) -> None:
         lanes = None
@@ -218,8 +219,7 @@ class _Reads:
                     return
             finally:
                 self._reading -= 1
-                self._read_ended.set()
-                self._read_ended = anyio.Event()
+                self._read_ended.ring()
 
     def _pause_after(self, at: int, error: Transient) -> float:
         """Raises unless the task can be read again alone."""

@@ -17,6 +17,7 @@ from anyio.abc import TaskGroup
 
 from offtake.bus.port import Bus, Message, Revoked, Subscription, Topic
 from offtake.bus.topics import topics
+from offtake.engine.bell import Bell
 from offtake.engine.tasks import task_group
 from offtake.engine.waits import Activity
 from offtake.model.limits import MIB
@@ -76,7 +77,7 @@ class _Room:
         self._activities: set[Activity] = set()
         self._idle: set[Activity] = set()
         self._messages = self._bytes = 0
-        self._changed = anyio.Event()
+        self._changed = Bell()
 
     def can_start(self) -> bool:
         return len(self._activities) - len(self._idle) < self._size
@@ -102,17 +103,13 @@ class _Room:
         self._bytes -= len(message.value)
         self._activities -= {activity}
         self._idle -= {activity}
-        self._announce()
+        self._changed.ring()
 
     async def look_for_idle(self) -> NoReturn:
         while True:
             await anyio.sleep(_LOOK_SECONDS)
             self._idle = {activity for activity in self._activities if activity.is_idle}
-            self._announce()
-
-    def _announce(self) -> None:
-        self._changed.set()
-        self._changed = anyio.Event()
+            self._changed.ring()
 
 
 class _Consumer:

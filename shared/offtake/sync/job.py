@@ -10,7 +10,7 @@ from offtake.engine.batch import Take
 from offtake.engine.core import Core
 from offtake.engine.discretion import discreetly
 from offtake.engine.job import Receipt
-from offtake.engine.read import Block, BorrowSlots, Emit, no_slots
+from offtake.engine.read import BorrowSlots, Emit, RowTally, no_slots
 from offtake.model.base import Model
 from offtake.model.drift import Drift
 from offtake.model.lake import Extent, SyncManifest, TableState
@@ -85,14 +85,9 @@ class Sync:
     async def _read(self, task: Work, emit: Emit, borrow: BorrowSlots) -> Produced:
         landing, limits = self._lake.of(task.target), self.core.limits.for_large_work()
         reader = InputReader(self.core, landing, task.target, borrow, limits)
-        rows, states = 0, list[TableState]()
+        counted, states = RowTally(emit), list[TableState]()
         extent: Extent | None = None
         deletes = None
-
-        async def land(block: Block) -> None:
-            nonlocal rows
-            rows += block.rows
-            await emit(block)
 
         async def read(take: Take) -> Reading:
             nonlocal extent
@@ -112,14 +107,14 @@ class Sync:
             if task.model:
                 from offtake.sync.model_output import model_rows
 
-                states, reading = await model_rows(reader, task, task.model, land)
+                states, reading = await model_rows(reader, task, task.model, counted.emit)
             else:
                 async with removals(reader, task) as gone:
-                    reading = await self.core.encode(task.written, read, land)
+                    reading = await self.core.encode(task.written, read, counted.emit)
                 deletes = gone.staged
         return Produced(
             output=task.output,
-            row_count=rows,
+            row_count=counted.rows,
             skipped=reader.skipped or None,
             fields=reading.fields,
             types=reading.types,

@@ -7,10 +7,9 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-import anyio
-
 from offtake.bus.port import Message, Outgoing, Topic
 from offtake.bus.topics import topics
+from offtake.engine.bell import Bell
 
 
 class Log(ABC):
@@ -19,7 +18,7 @@ class Log(ABC):
     def __init__(self) -> None:
         self.ends: Counter[tuple[Topic, int]] = Counter()
         self.committed: Counter[tuple[Topic, str, int]] = Counter()
-        self._changed = anyio.Event()
+        self._changed = Bell()
 
     @abstractmethod
     async def append(self, messages: Sequence[Outgoing]) -> None: ...
@@ -38,8 +37,7 @@ class Log(ABC):
         await self._changed.wait()
 
     def wake(self) -> None:
-        self._changed.set()
-        self._changed = anyio.Event()
+        self._changed.ring()
 
 
 def partition_of(message: Outgoing) -> int:

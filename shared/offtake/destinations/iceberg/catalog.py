@@ -9,7 +9,7 @@ import json
 import re
 import time
 from contextlib import suppress
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from offtake.model.base import Model
 from offtake.model.errors import Conflict, Corrupt, Failed, NotFound, Unavailable
@@ -64,19 +64,9 @@ class CatalogTable(NamedTuple):
     shape: object  # of its current schema
 
 
-class IcebergCatalog(Protocol):
+class FolderCatalog:
     """`folder` is the table's, under the lake."""
 
-    async def find(self, folder: str) -> FoundTable | None: ...
-
-    async def publish(self, folder: str, mirror: MirrorTable) -> bool:
-        """Make it the mirror's snapshot, if its head is the one that the mirror `replaces`.
-
-        Safe to repeat, and to run twice at once or late. False if another program wrote first.
-        """
-
-
-class FolderCatalog:
     def __init__(self, store: Store) -> None:
         self._store = store
 
@@ -89,6 +79,10 @@ class FolderCatalog:
         return found_in(metadata)
 
     async def publish(self, folder: str, mirror: MirrorTable) -> bool:
+        """Make it the mirror's snapshot, if its head is the one that the mirror `replaces`.
+
+        Safe to repeat, and to run twice at once or late. False if another program wrote first.
+        """
         for _ in range(_TRIES):
             version, metadata = await self._latest(folder)
             if (metadata and head_of(metadata)) != mirror.replaces:

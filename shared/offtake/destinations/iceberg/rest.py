@@ -71,7 +71,7 @@ class RestCatalog:
             await self._stage(folder, [{"id": 1, "name": "id", "required": False, "type": "long"}])
 
     async def publish(self, folder: str, mirror: MirrorTable, replaces: str | None) -> bool:
-        """As `IcebergCatalog.publish`. A conflict, even with its own lost reply, looks again."""
+        """As `FolderCatalog.publish`. A conflict, even with its own lost reply, looks again."""
         for _ in range(_TRIES):
             with self._reading():
                 metadata = await self._load(folder)

@@ -16,7 +16,7 @@ from offtake.destinations.iceberg.files import Positions, in_thread, paired
 from offtake.destinations.iceberg.keys import MirrorKey, SortedKeys
 from offtake.destinations.iceberg.merge import at_places, gather, superseded
 from offtake.engine.batch import Read, Take
-from offtake.engine.read import Emit
+from offtake.engine.read import Emit, RowTally
 from offtake.model.errors import Corrupt, ReadFailed
 from offtake.model.lake import Extent
 from offtake.model.manifest import Blob, Reading
@@ -28,7 +28,7 @@ from offtake.sync.drift import compare
 from offtake.sync.methods import method_of
 from offtake.sync.methods.base import Outcome, ReadWhole, RowRuns
 from offtake.sync.mirror.files import files_of
-from offtake.sync.mirror.held import HeldFile, RowTally, Spill
+from offtake.sync.mirror.held import HeldFile, Spill
 from offtake.sync.mirror.moment import one_moment
 from offtake.sync.reader import InputReader
 from offtake.sync.records import MirrorChange, MirrorWork, Produced, Work

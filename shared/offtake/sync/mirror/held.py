@@ -19,16 +19,6 @@ from offtake.model.manifest import Blob, Reading
 from offtake.model.mirror_columns import MirrorColumns
 
 
-class RowTally:
-    def __init__(self, emit: Emit) -> None:
-        self.rows = 0
-        self._emit = emit
-
-    async def emit(self, block: Block) -> None:
-        self.rows += block.rows
-        await self._emit(block)
-
-
 class Spill:
     """An object in a file that has no name. Masks have been applied to it, as to any."""
 

@@ -5,13 +5,13 @@ The task's object is a data file of the mirror as it stands: all rows, or only t
 
 from contextlib import ExitStack, nullcontext
 
-from offtake.engine.read import Emit
+from offtake.engine.read import Emit, RowTally
 from offtake.model.lake import Extent
 from offtake.model.manifest import Reading
 from offtake.model.mirror import MirrorFile
 from offtake.sync.capture.changes import own_lane
 from offtake.sync.mirror.changes import Landed, MirrorRead, produced_of
-from offtake.sync.mirror.held import RowTally, Spill
+from offtake.sync.mirror.held import Spill
 from offtake.sync.mirror.parts import copy_in_parts, masks_met, staged_part
 from offtake.sync.reader import InputReader
 from offtake.sync.records import MirrorChange, MirrorWork, Produced, Work
