@@ -1,11 +1,14 @@
 """Hashing and writing in a thread of their own, while the caller fetches the next block."""
 
+import asyncio
 import hashlib
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any
 
-from anyio import lowlevel, to_thread
+from anyio import lowlevel
 
 from offtake.model.limits import KIB
 
@@ -13,6 +16,20 @@ from offtake.model.limits import KIB
 _QUEUED = 2
 # Less than this is hashed sooner than it is handed over.
 _INLINE_BYTES = 64 * KIB
+
+
+async def ended(call: Future[Any]) -> None:
+    """Wait for another thread's call, however it ends. Cancelling the wait leaves the call be."""
+    if call.done():
+        return
+    loop, event = asyncio.get_running_loop(), asyncio.Event()
+
+    def wake(call: Future[Any]) -> None:
+        with suppress(RuntimeError):  # the loop has closed
+            loop.call_soon_threadsafe(event.set)
+
+    call.add_done_callback(wake)
+    await event.wait()
 
 
 class Background:
@@ -50,8 +67,7 @@ class Background:
     async def _wait(self, leaving: int) -> None:
         await lowlevel.checkpoint()
         while len(self._calls) > leaving:
-            if not self._calls[0].done():
-                await to_thread.run_sync(self._calls[0].exception)
+            await ended(self._calls[0])
             self._calls[0].result()
             self._calls.popleft()
 

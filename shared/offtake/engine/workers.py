@@ -1,14 +1,17 @@
 """Heavy work in threads, beside the read, with its results kept in order."""
 
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import asynccontextmanager
-from typing import Generic, TypeVar
+from contextvars import copy_context
+from typing import TypeVar
 
 import anyio
-from anyio import to_thread
 from anyio.lowlevel import RunVar
 
+from offtake.engine.background import ended
 from offtake.engine.tasks import task_group
 
 A = TypeVar("A")
@@ -19,23 +22,20 @@ B = TypeVar("B")
 WORKERS = min(max(os.cpu_count() or 1, 2), 4)
 
 # Enough to keep them busy while a result is passed on.
-AHEAD = WORKERS + 2
+AHEAD = WORKERS + 1
 
-_workers = RunVar[anyio.CapacityLimiter]("workers")
+# Unlike anyio's threads, these take their next call without waiting for the event loop.
+_workers = RunVar[ThreadPoolExecutor]("workers")
 
 
 async def compute(work: Callable[[A], B], item: A) -> B:
     """In one of the few threads that all reads share, so `work` must never wait for anything."""
-    if (limiter := _workers.get(None)) is None:
-        _workers.set(limiter := anyio.CapacityLimiter(WORKERS))
-    return await to_thread.run_sync(work, item, limiter=limiter)
-
-
-class _Pending(Generic[B]):
-    result: B
-
-    def __init__(self) -> None:
-        self.done = anyio.Event()
+    call = _start(work, item)
+    try:
+        await ended(call)
+    finally:
+        await _give_up([call])
+    return call.result()
 
 
 @asynccontextmanager
@@ -46,24 +46,39 @@ async def in_order(
 
     With `at_once=1`, `work` may keep state. On a clean exit, `then` has had every result.
     """
-    send, receive = anyio.create_memory_object_stream[_Pending[B]](at_once - 1)
-
-    async def run(item: A, pending: _Pending[B]) -> None:
-        pending.result = await compute(work, item)
-        pending.done.set()
+    calls = deque[Future[B]]()
+    room = anyio.Semaphore(at_once, fast_acquire=True)
+    send, receive = anyio.create_memory_object_stream[None](at_once)
 
     async def put(item: A) -> None:
-        pending = _Pending[B]()
-        await send.send(pending)
-        group.start_soon(run, item, pending)
+        await room.acquire()
+        calls.append(_start(work, item))
+        send.send_nowait(None)
 
     async def pass_on() -> None:
-        async for pending in receive:
-            await pending.done.wait()
-            await then(pending.result)
+        async for _ in receive:
+            await ended(calls[0])
+            await then(calls.popleft().result())
+            room.release()
 
     with send, receive:
-        async with task_group() as group:
-            group.start_soon(pass_on)
-            yield put
-            send.close()
+        try:
+            async with task_group() as group:
+                group.start_soon(pass_on)
+                yield put
+                send.close()
+        finally:
+            await _give_up(calls)
+
+
+def _start(work: Callable[[A], B], item: A) -> Future[B]:
+    if (workers := _workers.get(None)) is None:
+        _workers.set(workers := ThreadPoolExecutor(WORKERS))  # whose threads end with the loop
+    return workers.submit(copy_context().run, work, item)
+
+
+async def _give_up(calls: Iterable[Future[B]]) -> None:
+    """Those that have started are waited for, since what they use is about to be closed."""
+    for call in [call for call in calls if not (call.cancel() or call.done())]:
+        with anyio.CancelScope(shield=True):
+            await ended(call)
