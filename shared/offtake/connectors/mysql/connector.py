@@ -195,7 +195,7 @@ async def _stream(
     within = await conditions(session, step, relation)
     await session.start(select(dialect, step, relation.table, [*within, *also]))
     packets, most = Packets(), min(out.max_row_bytes, LONGEST_ROW)
-    enough = batch_bytes(len(table.fields), least=1, most=2)
+    enough = batch_bytes(len(table.fields), most=2)
     while not packets.ended:
         if packets.whole_bytes >= enough:
             await write(packets.take())

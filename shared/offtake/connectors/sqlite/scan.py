@@ -40,7 +40,7 @@ class TableScan:
         self._step = step
         self._table = table
         self._fields = step.selected(table)
-        self._batch_bytes = batch_bytes(len(self._fields), least=1, most=2)
+        self._batch_bytes = batch_bytes(len(self._fields), most=2)
         self._part = rowids(database, step, table)
         self._bytes = 0  # of the range being read
 

@@ -10,7 +10,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from offtake.engine.ports import BLOCK_BYTES
-from offtake.formats.arrow.text import Array, content, escaped, quoted, unquoted, without_nulls
+from offtake.formats.arrow.text import (
+    Array,
+    all_escaped,
+    content,
+    escaped,
+    in_quotes,
+    quoted,
+    unquoted,
+    without_nulls,
+)
 from offtake.formats.arrow.weave import woven
 from offtake.model.limits import MIB
 from offtake.model.schema import Table
@@ -52,7 +61,7 @@ class Vector:
         return without_nulls(pc.ascii_trim_whitespace(self.json()))
 
 
-def batch_bytes(columns: int, *, least: float = 0.75, most: float = 4) -> int:
+def batch_bytes(columns: int, *, least: float = 1, most: float = 4) -> int:
     """How much to gather for one batch: a block for every 64 columns, from `least` to `most`.
 
     Each kernel is called once a column, and a call costs as much as hundreds of values. Several
@@ -101,14 +110,17 @@ class Columns:
             return b"{}\n" * self.rows
         if self.rows == 1 and self.most_bytes > _GROWTH * _LONG_BYTES:
             return self._long_line()
+        spelled = {name: vector.spelled() for name, vector in self.vectors.items()}
+        strings = [name for name, vector in self.vectors.items() if not vector.is_json]
+        spelled.update(zip(strings, all_escaped([spelled[name] for name in strings]), strict=True))
         joints, columns = [], []
         joint = "{"
         for name, vector in self.vectors.items():
-            texts = vector.spelled()
+            texts = spelled.pop(name)
             # Where no value is null, the quotes round each are part of what lies between them.
             quote = "" if vector.is_json or texts.null_count else '"'
-            if not vector.is_json:
-                texts = escaped(texts) if quote else quoted(texts)
+            if not (vector.is_json or quote):
+                texts = in_quotes(texts)
             columns.append(texts.fill_null("null") if texts.null_count else texts)
             joints.append(f"{joint}{msgspec.json.encode(name).decode()}:{quote}")
             joint = f"{quote},"

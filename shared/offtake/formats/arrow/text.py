@@ -1,7 +1,9 @@
 """Arrow string arrays as JSON text and back, a whole column at a time."""
 
 import base64
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import reduce
+from itertools import accumulate
 from typing import Any
 
 import msgspec
@@ -14,7 +16,8 @@ from offtake.documents.raw import elements, encode_lines
 Array = Any
 
 
-_CONTROLS = {chr(code): msgspec.json.encode(chr(code))[1:-1].decode() for code in range(0x20)}
+# The backslash is first, since the others bring more.
+_ESCAPES = {mark: msgspec.json.encode(chr(mark))[1:-1] for mark in (*b'\\"', *range(0x20))}
 _PRINTING = bytes(range(0x20, 0x100))
 _WORTH_A_KERNEL = 16_384
 _END = 2**31 - 1
@@ -29,6 +32,11 @@ def content(texts: Array) -> Any:
     ends = memoryview(offsets).cast("i")
     start = ends[texts.offset]
     return data.slice(start, ends[texts.offset + len(texts)] - start)
+
+
+def octets(data: Any) -> Array:
+    """Each byte as a number."""
+    return pa.Array.from_buffers(pa.uint8(), len(data), [None, pa.py_buffer(data)])
 
 
 def concatenated(texts: Array, separator: str) -> bytes:
@@ -59,29 +67,39 @@ def whole_digits(numbers: Array) -> Array:
 
 
 def escaped(texts: Array) -> Array:
-    """As they stand between JSON's quotes. Most columns need no pass, and few need two."""
-    buffer = content(texts)
-    data = buffer.to_pybytes()
-    if b"\\" in data:
-        texts = pc.replace_substring(texts, "\\", "\\\\")
-    if b'"' in data:
-        texts = pc.replace_substring(texts, '"', '\\"')
-    if _has_control(buffer, data):
-        for control, escape in _CONTROLS.items():
-            if ord(control) in data:
-                texts = pc.replace_substring(texts, control, escape)
-    return texts
+    """As they stand between JSON's quotes."""
+    return all_escaped([texts])[0]
 
 
-def _has_control(buffer: Any, data: bytes) -> bool:
+def all_escaped(columns: Sequence[Array]) -> list[Array]:
+    """Most columns need no pass, and few need two. One kernel looks for controls in them all."""
+    buffers = [*map(content, columns)]
+    data, start, done = b"".join(buffers), 0, []
+    marks = _ESCAPES if _has_control(data) else b'\\"'
+    for texts, end in zip(columns, accumulate(map(len, buffers)), strict=True):
+        found = [mark for mark in marks if data.find(mark, start, end) >= 0]
+        done.append(reduce(_with_escape, found, texts))
+        start = end
+    return done
+
+
+def _with_escape(texts: Array, mark: int) -> Array:
+    return pc.replace_substring(texts, chr(mark), _ESCAPES[mark])
+
+
+def _has_control(data: bytes) -> bool:
     if len(data) < _WORTH_A_KERNEL:
         return bool(data.translate(None, _PRINTING))
-    return bool(pc.min(pa.Array.from_buffers(pa.uint8(), len(data), [None, buffer])).as_py() < 0x20)
+    return bool(pc.min(octets(data)).as_py() < 0x20)
 
 
 def quoted(texts: Array) -> Array:
     """Each as a JSON string."""
-    return appended(pc.binary_replace_slice(escaped(texts), 0, 0, '"'), '"')
+    return in_quotes(escaped(texts))
+
+
+def in_quotes(texts: Array) -> Array:
+    return appended(pc.binary_replace_slice(texts, 0, 0, '"'), '"')
 
 
 def base64_of(values: Array) -> Array:
