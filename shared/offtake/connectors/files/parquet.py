@@ -19,10 +19,11 @@ from offtake.formats.arrow.columns import Vector, batch_bytes
 from offtake.formats.arrow.text import Array
 from offtake.formats.arrow.typed import Unwritable, type_of, vector_of
 from offtake.model.errors import InexactValue, ReadFailed
-from offtake.model.limits import MAX_ROW_VALUES, MIB
+from offtake.model.limits import KIB, MAX_ROW_VALUES, MIB
 from offtake.model.schema import Field
 
-_READ_BYTES = MIB
+# More than `batch_bytes`, so that most batches are one read and need no joining.
+_READ_BYTES = 1536 * KIB
 _BATCH_ROWS = 65_536
 _FIRST_ROWS = 8
 _READ_ROWS = 8192
@@ -134,7 +135,11 @@ def _naming(file: str, name: str, convert: Callable[[Array], Any], array: Array)
 
 def _parquet(stream: Any, **options: Any) -> Any:
     return pq.ParquetFile(
-        stream, buffer_size=MIB, pre_buffer=False, page_checksum_verification=True, **options
+        stream,
+        buffer_size=MIB,
+        pre_buffer=False,
+        page_checksum_verification=True,
+        **options,
     )
 
 

@@ -91,7 +91,7 @@ class Scanner:
         return span
 
     def spans(self, syntax: Syntax, width: int) -> Iterator[Span]:
-        size = batch_bytes(width // _DENSITY, least=1)
+        size = batch_bytes(width // _DENSITY, least=1.75)
         while self._buffer_or_more():
             yield self._span(syntax, size)
 

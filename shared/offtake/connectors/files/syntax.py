@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from offtake.formats.arrow.text import Array
+from offtake.formats.arrow.text import Array, octets
 
 Data = bytes | bytearray
 
@@ -38,12 +38,39 @@ class Syntax:
 
     def whole(self, data: Data, size: int) -> int:
         """How many of the first `size` bytes are whole rows."""
-        if all(data.find(mark, 0, size) < 0 for mark in (self.quote + self.escape).encode()):
-            return max(data.rfind(mark, 0, size) for mark in self._breaks.encode()) + 1
+        end, quote = self._line_start(data, size), self.quote.encode()
+        has_escapes = self.escape and data.find(self.escape.encode(), 0, end) >= 0
+        if not has_escapes and (quotes := self._paired_quotes(data, end)) is not None:
+            while quotes % 2:  # that line break is within a value
+                start = self._line_start(data, data.rfind(quote, 0, end))
+                quotes, end = quotes - data.count(quote, start, end), start
+            return end
         field = self._field()
         rows = rf"\A(?:{field}(?:{_any(self.delimiter)}{field})*{self._end})*"
         rest = pc.replace_substring_regex(_one_value(memoryview(data)[:size]), rows, "")
         return size - int(pc.binary_length(rest)[0].as_py())
+
+    def _line_start(self, data: Data, at: int) -> int:
+        start = data.rfind(b"\n", 0, at) + 1
+        return start if self.keeps_returns else data.rfind(b"\r", start, at) + 1 or start
+
+    def _paired_quotes(self, data: Data, end: int) -> int | None:
+        """How many quotes these lines have, if they open and close values by turns.
+
+        A doubled quote counts as closing and opening again. The grammar would then find no fault,
+        and it looks at every byte where this looks only at each quote's neighbours.
+        """
+        quote = self.quote.encode()
+        if not quote or data.find(quote, 0, end) < 0:
+            return 0
+        text, first = octets(data)[:end], data.startswith(quote)
+        is_quote = pc.equal(text[1:-1], pa.scalar(quote[0], pa.uint8()))
+        before, after = (
+            side.filter(is_quote).buffers()[1].to_pybytes() for side in (text[:-2], text[2:])
+        )
+        outside = before[first::2] + after[not first :: 2]
+        is_paired = not outside.translate(None, quote + (self.delimiter + self._breaks).encode())
+        return first + len(before) if is_paired else None
 
     def rows(self, data: Data) -> list[bytes]:
         """Whole rows, one by one, each with its line break."""
