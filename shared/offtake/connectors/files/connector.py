@@ -13,6 +13,7 @@ from anyio import to_thread
 
 from offtake.connectors.access import Access
 from offtake.connectors.files import lakes
+from offtake.connectors.files.ahead import reading_ahead
 from offtake.connectors.files.connection import (
     AzureBlobConnection,
     FilesConnection,
@@ -101,7 +102,7 @@ class FileSetConnector(ABC, Generic[C]):
             return Schema(tables=tuple(map(_unopened, await self._every_table(place))))
 
     async def read(self, step: Step, out: Outlet) -> Reading:
-        async with self._open() as place:
+        async with self._open() as opened, reading_ahead(opened) as place:
             table = await self._table(place, step.relation)
             if step.bounds:
                 run = FileRun.of(step.bounds)
@@ -137,7 +138,7 @@ class FileSetConnector(ABC, Generic[C]):
         `known` names the columns of the table's other files. Rows come in the order of the files'
         keys, and `rows` counts them by that.
         """
-        async with self._open() as place:
+        async with self._open() as opened, reading_ahead(opened) as place:
             table = await self._table(place, step.relation)
             seen = WatchedPlace(place, self._contents)
             found = await _file_set(step.relation, table, seen, sorted(files), known)

@@ -13,6 +13,7 @@ from typing import Any
 import webencodings
 from anyio import CancelScope, from_thread
 
+from offtake.connectors.files.ahead import LARGEST_RANGE
 from offtake.connectors.files.endings import Format, packing
 from offtake.connectors.files.packed import decompressed, member_of
 from offtake.connectors.files.place import FileObject, Place, changed
@@ -24,7 +25,6 @@ from offtake.model.limits import KIB, MIB
 
 FILES_AT_ONCE = 8
 _FIRST_RANGE = 256 * KIB
-_LARGEST_RANGE = 4 * MIB
 _SMALL_BYTES = 32 * KIB
 _GZIP = b"\x1f\x8b"
 _BOMS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
@@ -82,7 +82,7 @@ class FileStream(io.RawIOBase):
         if offset < 0 or offset + size > len(self._range):
             # Ranges grow while reading goes straight on: a header costs little, a table few calls.
             onward = 4 * len(self._range) if 0 <= offset <= len(self._range) else 0
-            length = min(left, max(size, _FIRST_RANGE, min(onward, _LARGEST_RANGE)))
+            length = min(left, max(size, _FIRST_RANGE, min(onward, LARGEST_RANGE)))
             self._range = b""  # so that two are not held at once
             on_loop(partial(self._load, self._position, length))
             offset = 0
