@@ -24,7 +24,7 @@ from offtake.engine.memory import MemoryConnections, MemorySchemas
 from offtake.engine.ports import ConnectionStore, Connectors, SchemaCache, Sink
 from offtake.engine.read import STALL_SECONDS
 from offtake.engine.runner import Checkpoint, OnProgress, run_job
-from offtake.engine.slots import DEFAULT_SLOTS
+from offtake.engine.slots import DEFAULT_SLOTS, Slots
 from offtake.engine.streams import Streams
 from offtake.engine.watch import watching
 from offtake.model.errors import InvalidInput, OfftakeError
@@ -230,12 +230,12 @@ class Engine(Core):
             raise InvalidInput("An Arrow stream is one table.", fix="Make a request for each.")
         deadline = Deadline(limits.deadline_seconds)
         (step,) = (await self.examine(tenant, _typed(job, text), limits)).plan().steps
-        read = partial(path.transformed, step, partial(self.batches, tenant, step, limits=limits))
         record_batches = resolve_name("offtake.formats.arrow.stream:record_batches")
 
         async def produce(take: Callable[[Any], Awaitable[None]]) -> None:
-            with deadline.enforced():
-                reading = await record_batches(step, read, take)
+            with deadline.enforced(), Slots(self.slots - 1).lending() as borrow:
+                read = partial(self.batches, tenant, step, borrow=borrow, limits=limits)
+                reading = await record_batches(step, partial(path.transformed, step, read), take)
             for warning in reading.warnings:
                 warnings.warn(warning, stacklevel=1)
 

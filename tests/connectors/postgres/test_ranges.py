@@ -7,6 +7,7 @@ import pytest
 from offtake.model.errors import ReadInterrupted
 from offtake.testing import MemorySink, SourceClient
 from tests.connectors.postgres.test_faults import other_session, ours
+from tests.files.reading import TENANT, engine_with, job
 from tests.servers.pgbouncer import PgBouncer
 from tests.waiting import eventually
 
@@ -99,6 +100,16 @@ async def test_only_granted_slots_are_used(db):
     client = SourceClient(db.connection(), slots=2)
     sink = once(lambda: eventually(lambda: ours(db, COPYING) == ours(db) == "2"))
     assert ids(await client.extract("t", sink=sink)) == EVERY_ID
+
+
+async def test_an_arrow_stream_uses_the_engines_slots(db):
+    db.sql(PLAIN)
+    engine, found = await engine_with(db.connection() | {"configName": "drop"}, slots=3), []
+    async for batch in engine.arrow(TENANT, job()):
+        if not found:
+            await eventually(lambda: ours(db, COPYING) == ours(db) == "3")
+        found += batch["id"].to_pylist()
+    assert sorted(found) == EVERY_ID
 
 
 async def test_one_stream_where_ranges_cannot_apply(db, monkeypatch):
