@@ -15,7 +15,8 @@ from offtake.model.errors import DatabaseNotFound, OfftakeError, ReadFailed, Rea
 T = TypeVar("T")
 
 _BUSY_SECONDS = 5
-_STEPS_BETWEEN_CHECKS = 100_000
+# Each check waits for Python's lock. This is a few hundredths of a second.
+_STEPS_BETWEEN_CHECKS = 2_000_000
 
 
 class File:

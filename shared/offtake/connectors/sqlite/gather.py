@@ -11,7 +11,7 @@ those to a list's `append`.
 """
 
 import sqlite3
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -80,20 +80,27 @@ class Gatherer:
         """The columns that were as expected, of the `rows` rows that `source` selects from."""
         if not (kinds := self._kinds):
             return {}
-        statement = f"SELECT {', '.join(map(self._aggregate, kinds))} {source}"
+
+        def aggregates(places: Sequence[int]) -> Iterable[tuple[int, Any]]:
+            statement = f"SELECT {', '.join(map(self._aggregate, places))} {source}"
+            [found] = self._database.execute(statement, parameters).fetchall() if places else [()]
+            return zip(places, found, strict=True)
+
         for numbers in self._numbers:
             numbers.clear()
         limit = sqlite3.SQLITE_LIMIT_LENGTH
         usual = self._database.setlimit(limit, self._most_bytes // len(kinds))
         try:
-            [strings] = self._database.execute(statement, parameters).fetchall()
+            strings = dict(aggregates([at for at in kinds if kinds[at] is not float]))
+            # Each real takes Python's lock, so they come once the workers have had it for a while.
+            aggregates([at for at in kinds if kinds[at] is float])
         except sqlite3.DataError:  # a string went past the limit
             return {}
         finally:
             self._database.setlimit(limit, usual)
         columns = {
-            at: self._numbers[at][:] if kind is float else _joined(kind, string or b"")
-            for (at, kind), string in zip(kinds.items(), strings, strict=True)
+            at: self._numbers[at][:] if kind is float else _joined(kind, strings[at] or b"")
+            for at, kind in kinds.items()
         }
         return {at: values for at, values in columns.items() if len(values) == rows}
 
