@@ -55,6 +55,7 @@ async def test_any_bits_are_the_decimal_that_the_driver_reads(db, client):
     bits = random.Random(1)
     numbers = [Decimal128.from_bid(bits.randbytes(16)) for _ in range(3000)]
     numbers += (Decimal128(f"-{n}E{n - 20}") for n in range(30))
+    numbers += map(Decimal128, ("0E-6176", "-0E+6111", "9" * 34 + "E+6111", "1E-6176"))
     db.c.insert_many({"_id": n, "v": number} for n, number in enumerate(numbers))
     lines = (await client.extract("c", ["v"])).data.decode().splitlines()
     assert [line[5:-1].strip('"') for line in lines] == list(map(str, numbers))

@@ -7,8 +7,6 @@ view          one cursor, or a failure          its collection as stored, and a 
                                                 index that it joins by did not hold still
 """
 
-from itertools import chain
-
 from bson import Timestamp
 
 from offtake.connectors.mongodb.driver import Document
@@ -214,7 +212,7 @@ class MongoScan:
         self._warnings[f"{self._step.label} {what}."] = None
 
     async def _take(self, batch: list[bytes]) -> None:
-        await self._writer.write(chain.from_iterable(to_json(self._step, batch)))
+        await self._writer.write(map(b"\n".join, to_json(self._step, batch)))
         self._last = batch[-1]
 
     async def _missing(self, unseen: tuple[str, ...]) -> list[str]:

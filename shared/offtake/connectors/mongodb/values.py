@@ -8,9 +8,11 @@ it would write in its own way, so those are converted as they are decoded.
 import math
 import re
 import struct
+from binascii import hexlify
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime, timedelta
-from decimal import Decimal
+from decimal import MAX_EMAX, MIN_EMIN, Context, Decimal
+from functools import lru_cache
 from typing import Any
 
 import bson
@@ -33,8 +35,11 @@ _SLICE_BYTES = 16_384
 _EPOCH = datetime(1970, 1, 1)  # noqa: DTZ001 - the driver's dates have no zone
 _400_YEARS = 146_097 * 86_400_000  # milliseconds, after which the calendar repeats
 _FLAGS = {"i": re.I, "l": re.L, "m": re.M, "s": re.S, "u": re.U, "x": re.X}
+_UTC = b'+00:00"'
 _35_DIGITS = 10**34
 _halves = struct.Struct("<QQ").unpack
+_times = Context(prec=34, Emin=MIN_EMIN, Emax=MAX_EMAX, clamp=0).multiply
+_uuid_groups = struct.Struct("8s4s4s4s12s").unpack
 
 
 def decode(raw: bytes) -> dict[str, Any]:
@@ -100,8 +105,7 @@ class _Dates(TypeDecoder):
 
     @staticmethod
     def transform_bson(value: datetime) -> msgspec.Raw:
-        text = _encode(value)
-        return msgspec.Raw((text.rstrip(b'0"') if value.microsecond else text[:-1]) + b'+00:00"')
+        return msgspec.Raw(_encode(value).rstrip(b'0"' if value.microsecond else b'"') + _UTC)
 
 
 def _distant(moment: bson.DatetimeMS) -> msgspec.Raw:
@@ -115,23 +119,31 @@ def _distant(moment: bson.DatetimeMS) -> msgspec.Raw:
 def _decimal(number: bson.Decimal128) -> object:
     """IEEE 754's binary integer form, which the driver's `to_decimal` reads a digit at a time."""
     low, high = _halves(number.bid)
+    unit, upper = _unit(high)
+    if upper is None:
+        return str(unit)
+    # The standard reads a coefficient of over 34 digits as zero.
+    return _times(unit, digits if (digits := upper + low) < _35_DIGITS else 0)
+
+
+@lru_cache(maxsize=1024)  # a field's values mostly share this half
+def _unit(high: int) -> tuple[Decimal, int | None]:
+    """Such as -0.01, and what this half adds to the coefficient. NaN and infinity have none."""
     sign, form = "-" if high >> 63 else "", high >> 58 & 0b11111
     if form < 0b11000:
-        exponent, digits = high >> 49, (high & 2**49 - 1) << 64 | low
+        exponent, upper = high >> 49, (high & 2**49 - 1) << 64
     elif form < 0b11110:
-        exponent, digits = high >> 47, 0
+        exponent, upper = high >> 47, _35_DIGITS
     else:
-        return "NaN" if form == 0b11111 else f"{sign}Infinity"
-    # The standard reads a coefficient of over 34 digits as zero.
-    return Decimal(f"{sign}{digits if digits < _35_DIGITS else 0}E{(exponent & 0x3FFF) - 6176}")
+        return Decimal("NaN" if form == 0b11111 else f"{sign}Infinity"), None
+    return Decimal(f"{sign}1E{(exponent & 0x3FFF) - 6176}"), upper
 
 
 def _binary(value: bson.Binary) -> object:
     # The old UUID subtype stays bytes: each language's driver ordered them differently.
     if len(value) != 16 or value.subtype != bson.binary.UUID_SUBTYPE:
         return bytes(value)
-    digits = value.hex()
-    return f"{digits[:8]}-{digits[8:12]}-{digits[12:16]}-{digits[16:20]}-{digits[20:]}"
+    return b"-".join(_uuid_groups(hexlify(value))).decode()
 
 
 def _regex(value: "bson.Regex[str]") -> str:
@@ -146,7 +158,7 @@ def _code(value: bson.Code) -> object:
 
 _CONVERTERS: dict[type, Callable[[Any], object]] = {
     bson.Int64: int,
-    bson.ObjectId: str,
+    bson.ObjectId: bson.ObjectId.__str__,
     bson.Decimal128: _decimal,
     bson.DatetimeMS: _distant,
     bson.Binary: _binary,
