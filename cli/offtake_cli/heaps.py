@@ -15,7 +15,8 @@ def share_heaps() -> None:
     libc.mallopt(_ARENA_MAX, 1)
     # Or each block is handed back to the kernel, and the next one is faulted in.
     libc.mallopt(_MMAP_THRESHOLD, 8 * _MIB)
-    libc.mallopt(_TRIM_THRESHOLD, 64 * _MIB)
+    libc.mallopt(_TRIM_THRESHOLD, 16 * _MIB)
     if platform.machine() == "x86_64":  # where pyarrow has it
         os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "jemalloc")
-        os.environ.setdefault("JE_ARROW_MALLOC_CONF", "narenas:1")
+        # Otherwise pages that were given back would count as ours for another second.
+        os.environ.setdefault("JE_ARROW_MALLOC_CONF", "narenas:1,muzzy_decay_ms:0")
