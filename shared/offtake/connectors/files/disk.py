@@ -1,7 +1,6 @@
 """A folder on this machine."""
 
 import os
-import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -54,20 +53,22 @@ class Disk:
                     yield FileObject(key, _etag(status), status.st_size if entry.is_file() else 1)
 
     def _read(self, file: FileObject, start: int, length: int) -> bytes:
+        # Following links costs more than reading a small file, and only a guard needs it done.
+        path, is_guarded = self._root / file.key, self._access.file_roots is not None
         with _opening(file.key):
-            real = self._real(file.key)
-            if not real.exists() and not (self._root / file.key).is_symlink():
-                raise changed(file)
-            if not stat.S_ISREG(real.stat().st_mode):
+            real = self._real(file.key) if is_guarded else path
+            if not real.is_file():
+                if not real.exists() and not path.is_symlink():
+                    raise changed(file)
+                real.stat()  # which says what is wrong with a link
                 raise ReadFailed(f"{file.key!r} is not a regular file.", fix="Save it to one.")
             with real.open("rb", buffering=0) as opened:
                 opened.seek(start)
                 data = opened.read(length)
                 status = os.fstat(opened.fileno())
             # A link put in place between the check and the opening shows as another file.
-            if _etag(status) != file.etag or not os.path.samestat(
-                status, self._real(file.key).lstat()
-            ):
+            is_other = is_guarded and not os.path.samestat(status, self._real(file.key).lstat())
+            if is_other or _etag(status) != file.etag:
                 raise changed(file)
         return data
 

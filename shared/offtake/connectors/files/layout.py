@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 
 import pyarrow.compute as pc
 
@@ -43,9 +43,13 @@ class Layout:
         return columns
 
     def values(self, row: bytes) -> list[str]:
-        return [
-            column[0].as_py() or "" for column in self.columns(row, len(self.syntax.cells(row)))
-        ]
+        originals = str.maketrans(self.originals)
+        return [value.translate(originals) for value in _values(self.syntax, row)]
+
+
+@lru_cache(maxsize=2)  # a folder's files mostly have one header, and Arrow is slow to start
+def _values(syntax: Syntax, row: bytes) -> tuple[str, ...]:
+    return tuple(column[0].as_py() or "" for column in syntax.columns(row, len(syntax.cells(row))))
 
 
 def layout_of(source: FileStream, scanner: Scanner, table: FileTable) -> Layout:

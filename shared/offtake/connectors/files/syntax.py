@@ -7,7 +7,7 @@ quote that never closes. So rows are first held to a grammar, which also says wh
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import pyarrow as pa
@@ -190,9 +190,7 @@ class Syntax:
 
     @cached_property
     def _empty_rows(self) -> re.Pattern[bytes]:
-        marks = self.delimiter + self.quote
-        spaces = "|".join(_coded(each) for each in _SPACES if each not in marks)
-        cell = f"(?:{spaces})*+"
+        cell = f"(?:{_any_space(self.delimiter + self.quote)})*+"
         if self.quote:
             cell = f"(?:{' *+' * self.padded}{_any(self.quote)}{cell}{_any(self.quote)}|{cell})"
         return _compiled(f"(?:{cell}(?:{_any(self.delimiter)}{cell})*+{self._end})*+")
@@ -206,6 +204,12 @@ def _none(characters: str) -> str:
     return f"[^{_coded(characters)}]"
 
 
+@lru_cache(maxsize=64)
+def _any_space(but: str) -> str:
+    return "|".join(_coded(each) for each in _SPACES if each not in but)
+
+
+@lru_cache(maxsize=256)  # each file of a folder has its own syntax, and most have the same
 def _coded(characters: str) -> str:
     return "".join(rf"\x{each:02x}" for each in characters.encode())
 
