@@ -1,4 +1,4 @@
-"""A long file's next ranges are fetched while a parser has the last one."""
+"""Ranges and small files that are fetched before a parser asks for them."""
 
 import anyio
 import pytest
@@ -6,7 +6,7 @@ import pytest
 from offtake.connectors.files.ahead import LARGEST_RANGE, reading_ahead
 from offtake.connectors.files.place import FileObject, changed
 from offtake.model.errors import ReadInterrupted
-from tests.files.reading import TENANT, engine_with, folder, job
+from tests.files.reading import TENANT, engine_with, folder, job, rows
 
 FILE = FileObject("a.csv", "etag", 5 * LARGEST_RANGE + 7)
 
@@ -60,3 +60,23 @@ async def test_a_long_file_comes_whole_and_in_order(tmp_path):
     engine = await engine_with(folder(tmp_path, {"a.ndjson": lines}))
     batches = [batch async for batch in engine.arrow(TENANT, job(fields=["n"]))]
     assert [n for batch in batches for n in batch["n"].to_pylist()] == [*range(6000)]
+
+
+async def test_small_files_are_fetched_once_while_there_is_room(monkeypatch):
+    monkeypatch.setattr("offtake.connectors.files.ahead._KEPT_BYTES", len(b"0:3"))
+    kept, other = FileObject("a.csv", "etag", 3), FileObject("b.csv", "etag", 3)
+    async with reading_ahead(source := Recording()) as place:
+        found = [await place.fetch(file, 0, 3) for file in (kept, other, kept, other)]
+    assert (found, len(source.asked)) == ([b"0:3"] * 4, 3)
+
+
+@pytest.mark.parametrize("ending", ["csv", "ndjson"])
+async def test_many_small_files_come_in_order_among_large_ones(tmp_path, ending):
+    line = "{0},{1}\n" if ending == "csv" else '{{"n":"{0}","pad":"{1}"}}\n'
+    files = {
+        f"{n:03}.{ending}": "n,pad\n" * (ending == "csv")
+        + line.format(n, "x" * (n % 40 or 300_000))
+        for n in range(100)
+    }
+    found = await rows(folder(tmp_path, files), fields=["n"])
+    assert found == [{"n": str(n)} for n in range(100)]

@@ -1,4 +1,8 @@
-"""Fetching the next ranges of a long file while a parser is busy with this one."""
+"""Having a range before a parser asks for it.
+
+A long file's next ranges are fetched while this one is parsed. A small file is opened twice, for
+its columns and then for its rows, so its bytes are kept in between.
+"""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -10,11 +14,13 @@ from offtake.connectors.files.pattern import Pattern
 from offtake.connectors.files.place import FileObject, Place
 from offtake.engine.tasks import task_group
 from offtake.model.errors import OfftakeError
-from offtake.model.limits import MIB
+from offtake.model.limits import KIB, MIB
 
 # A reader asks for ranges of this size only once it has been going straight on for a while.
 LARGEST_RANGE = 4 * MIB
 _RANGES_AHEAD = 2
+_SMALL_BYTES = 32 * KIB
+_KEPT_BYTES = 8 * MIB
 
 
 @asynccontextmanager
@@ -37,6 +43,8 @@ class _AheadPlace:
         self._group = group
         self._ahead: dict[tuple[FileObject, int, int], _Fetch] = {}
         self._next: tuple[FileObject, int, int] | None = None
+        self._small: dict[FileObject, bytes] = {}
+        self._room = _KEPT_BYTES
 
     async def ping(self) -> None:
         await self._place.ping()
@@ -45,6 +53,8 @@ class _AheadPlace:
         return await self._place.list(pattern)
 
     async def fetch(self, file: FileObject, start: int, length: int) -> bytes:
+        if length == file.size <= _SMALL_BYTES:
+            return self._small.pop(file, None) or await self._keep(file)
         started = self._ahead.pop((file, start, length), None)
         goes_on, self._next = self._next == (file, start, length), (file, start + length, length)
         if goes_on and length == LARGEST_RANGE:
@@ -57,6 +67,12 @@ class _AheadPlace:
         if isinstance(started.result, OfftakeError):
             raise started.result
         return started.result
+
+    async def _keep(self, file: FileObject) -> bytes:
+        data = await self._place.fetch(file, 0, file.size)
+        if len(data) <= self._room:
+            self._small[file], self._room = data, self._room - len(data)
+        return data
 
     def _start(self, file: FileObject, start: int, length: int) -> _Fetch:
         fetch = _Fetch()

@@ -6,6 +6,8 @@ Whatever reads columns is imported on first use, since pyarrow is slow to, and J
 from collections import Counter
 from collections.abc import Collection, Generator, Iterator, Sequence, Set
 from contextlib import closing
+from functools import partial
+from itertools import islice
 from typing import TYPE_CHECKING, Protocol
 
 from anyio import to_thread
@@ -15,14 +17,13 @@ from offtake.connectors.files.endings import Format, advice, split_ending
 from offtake.connectors.files.nested import NESTED, column_of, member_selection, narrowed
 from offtake.connectors.files.partitions import Partitions
 from offtake.connectors.files.place import FileObject, Place
-from offtake.connectors.files.stream import FILES_AT_ONCE, FileStream, preloaded
+from offtake.connectors.files.stream import FileStream, look_into, preloaded
 from offtake.connectors.files.table import FileTable
 from offtake.connectors.records import RecordWriter, Selection, infer_fields
 from offtake.documents import json
 from offtake.documents.raw import only_members
 from offtake.engine.batch import count_lines
-from offtake.engine.ports import Outlet
-from offtake.engine.tasks import task_group
+from offtake.engine.ports import BLOCK_BYTES, Outlet
 from offtake.model.errors import ReadFailed, TooLarge
 from offtake.model.filter import Predicate, predicates
 from offtake.model.limits import MAX_COLUMNS, Limits
@@ -47,6 +48,7 @@ _FAMILIES = {
 }
 # Discovery opens this many files of a table. A job opens them all.
 _DISCOVERED_FILES = 100
+_GATHERED_BLOCKS = 32
 _SAMPLED_FILES = 5
 _SAMPLED_RECORDS = 200
 
@@ -190,7 +192,9 @@ class FileSet:
             step.model_copy(update={"fields": None, "conditions": ()}), table, out
         )
         with closing(self._records(files, typed, selection)) as blocks:
-            while (block := await to_thread.run_sync(next, blocks, None)) is not None:
+            # A preview must not wait for more files than it needs, nor meet their faults.
+            take = partial(_some, blocks, BLOCK_BYTES // 2 if step.limit is None else 0)
+            while (block := await to_thread.run_sync(take)) is not None:
                 await writer.write_selected(block)
         unseen = (
             f"No record of {step.label} has the field {name!r}, which its `types` names."
@@ -253,23 +257,19 @@ class FileSet:
 
     async def _fields(self, files: Sequence[FileObject], step: Step | None = None) -> list[Field]:
         """Every column of any file, in the order first met."""
-        reader, waiting = self._reader(), iter(files)
+        reader = self._reader()
         # Files mostly agree, so each distinct header is kept once, with the keys that have it.
         headers: dict[tuple[Field, ...], list[str]] = {}
 
-        async def read_headers() -> None:
-            for file in waiting:
-                found = await to_thread.run_sync(reader.fields, self._source(file), self._table)
-                if any(field.name in self._table.types for field in found):
-                    self._refuse_parquet_types()
-                own = self._partitions.fields.keys() & {field.name for field in found}
-                self._shadowed |= own
-                added = (f for f in self._partitions.fields_of(file) if found and f.name not in own)
-                headers.setdefault((*found, *added), []).append(file.path)
+        def note(file: FileObject, found: list[Field]) -> None:
+            if any(field.name in self._table.types for field in found):
+                self._refuse_parquet_types()
+            own = self._partitions.fields.keys() & {field.name for field in found}
+            self._shadowed |= own
+            added = (f for f in self._partitions.fields_of(file) if found and f.name not in own)
+            headers.setdefault((*found, *added), []).append(file.path)
 
-        async with task_group() as group:
-            for _ in range(FILES_AT_ONCE):
-                group.start_soon(read_headers)
+        await look_into(files, self._source, lambda each: reader.fields(each, self._table), note)
         if empty := headers.pop((), None):
             self._warnings["is empty"] = [*map(repr, empty)]
         # What landed from earlier files is all of their columns only if the step names no fields.
@@ -376,6 +376,16 @@ class FileSet:
             f"The ending of {file.path!r} names no format that can be read.",
             fix=f"{advice(file.path)} Or narrow the table's `match`.",
         )
+
+
+def _some(blocks: Iterator[bytes], enough: int) -> bytes | None:
+    """The next few as one, since handing on a small file's rows costs more than reading them."""
+    taken, size = [], 0
+    for block in islice(blocks, _GATHERED_BLOCKS):
+        taken.append(block)
+        if (size := size + len(block)) >= enough:
+            break
+    return b"".join(taken) if taken else None
 
 
 def _widest(one: Field, other: Field) -> Field:

@@ -4,14 +4,14 @@ import codecs
 import io
 import shutil
 from collections import deque
-from collections.abc import Awaitable, Callable, Generator, Iterator
+from collections.abc import Awaitable, Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, TypeVar
 
 import webencodings
-from anyio import CancelScope, from_thread
+from anyio import CancelScope, from_thread, to_thread
 
 from offtake.connectors.files.ahead import LARGEST_RANGE
 from offtake.connectors.files.endings import Format, packing
@@ -22,6 +22,8 @@ from offtake.engine.tasks import task_group
 from offtake.engine.waits import heard
 from offtake.model.errors import ReadFailed, WriteFailed
 from offtake.model.limits import KIB, MIB
+
+T = TypeVar("T")
 
 FILES_AT_ONCE = 8
 _FIRST_RANGE = 256 * KIB
@@ -161,6 +163,34 @@ def preloaded(sources: Iterator[FileStream]) -> Iterator[FileStream]:
         on_loop(partial(preload, batch))
         while batch:
             yield batch.popleft()
+
+
+async def look_into(
+    files: Sequence[FileObject],
+    open_: Callable[[FileObject], FileStream],
+    look: Callable[[FileStream], T],
+    note: Callable[[FileObject, T], None],
+) -> None:
+    """`look` at each in a thread, and `note` what it found on the event loop, in any order.
+
+    A large file may need several ranges, so each has a thread to wait in. The small ones share one.
+    """
+    large = iter([file for file in files if file.size > _FIRST_RANGE])
+    small = iter([file for file in files if file.size <= _FIRST_RANGE])
+
+    async def large_ones() -> None:
+        for file in large:
+            note(file, await to_thread.run_sync(look, open_(file)))
+
+    def look_at_all(some: list[FileObject]) -> list[T]:
+        return [*map(look, preloaded(map(open_, some)))]
+
+    async with task_group() as group:
+        for _ in range(FILES_AT_ONCE):
+            group.start_soon(large_ones)
+        while some := [*islice(small, 4 * FILES_AT_ONCE)]:
+            for file, found in zip(some, await to_thread.run_sync(look_at_all, some), strict=True):
+                note(file, found)
 
 
 def on_loop(fetch: Callable[[], Awaitable[None]]) -> None:
