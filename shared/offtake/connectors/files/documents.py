@@ -29,8 +29,6 @@ from offtake.model.values import Unconvertible
 from offtake.transforms.conversion import converter, misfit
 
 _BATCH_BYTES = MIB
-# However few of its rows pass a filter, a block is given after this much, for a preview's sake.
-_SIFTED_BYTES = 8 * MIB
 _SPACE = re.compile(rb"[ \t\r\n]*")
 # These run to the end of the last object that another follows.
 _IN_SEQUENCE = re.compile(rb"(?s).*\}(?=\s*+\{)")
@@ -306,7 +304,7 @@ def blocks(
         for piece in _selected(run, source, typed, selection, added or {}):
             pieces.append(piece)
             size += len(piece)
-            if size >= _BATCH_BYTES // 2 or taken >= _SIFTED_BYTES:
+            if max(size, taken) >= _BATCH_BYTES // 2:
                 yield b"".join(pieces)
                 pieces, size, taken = [], 0, 0
     yield b"".join(pieces)

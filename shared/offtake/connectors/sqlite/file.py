@@ -15,8 +15,7 @@ from offtake.model.errors import DatabaseNotFound, OfftakeError, ReadFailed, Rea
 T = TypeVar("T")
 
 _BUSY_SECONDS = 5
-# Each check waits for Python's lock. This is a few hundredths of a second.
-_STEPS_BETWEEN_CHECKS = 2_000_000
+_STEPS_BETWEEN_CHECKS = 100_000
 
 
 class File:
