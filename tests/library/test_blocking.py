@@ -165,6 +165,20 @@ def test_a_program_may_exit_with_a_stream_unread():
     assert (ended.returncode, ended.stderr) == (0, b"")
 
 
+def test_a_thread_may_go_on_after_the_main_one_has_returned(tmp_path):
+    (tmp_path / "a.csv").write_text("n\n" + "1\n" * 100_000)
+    program = """if True:
+        import offtake, threading
+        def later():
+            threading.main_thread().join()
+            print(offtake.run("a.csv", out="later").row_count)
+        offtake.run("a.csv", out="first")
+        threading.Thread(target=later).start()
+    """
+    said = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, timeout=60)
+    assert said.split() == [b"100000"]
+
+
 async def test_an_engine_previews_and_syncs(shop):
     engine = offtake.Engine()
     await engine.connections.create("acme", {"configName": "db", "url": "sqlite:///shop.db"})

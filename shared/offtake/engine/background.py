@@ -1,15 +1,14 @@
 """Hashing and writing in a thread of their own, while the caller fetches the next block."""
 
-import asyncio
 import hashlib
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
-from typing import Any
+from concurrent.futures import Future
+from functools import partial
 
 from anyio import lowlevel
 
+from offtake.engine.threads import Threads, ended
 from offtake.model.limits import KIB
 
 # One call runs and one waits, so the thread is never idle and little is held in memory.
@@ -18,26 +17,11 @@ _QUEUED = 2
 _INLINE_BYTES = 64 * KIB
 
 
-async def ended(call: Future[Any]) -> None:
-    """Wait for another thread's call, however it ends. Cancelling the wait leaves the call be."""
-    if call.done():
-        return
-    loop, event = asyncio.get_running_loop(), asyncio.Event()
-
-    def wake(call: Future[Any]) -> None:
-        with suppress(RuntimeError):  # the loop has closed
-            loop.call_soon_threadsafe(event.set)
-
-    call.add_done_callback(wake)
-    await event.wait()
-
-
 class Background:
     """Runs calls in order. One that fails raises from every `finish`, and from a later `add`."""
 
     def __init__(self) -> None:
-        # Its thread starts with the first call, and ends when this object is dropped.
-        self._thread = ThreadPoolExecutor(1)
+        self._thread = Threads(1)
         self._calls: deque[Future[object]] = deque()
 
     @property
@@ -47,7 +31,7 @@ class Background:
     async def add(self, work: Callable[[bytes], object], data: bytes) -> None:
         await self._wait(leaving=_QUEUED - 1)
         # Copies only a buffer that the caller could still change.
-        self._calls.append(self._thread.submit(work, bytes(data)))
+        self._calls.append(self._thread.submit(partial(work, bytes(data))))
 
     async def finish(self) -> None:
         await self._wait(leaving=0)

@@ -3,16 +3,17 @@
 import os
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import asynccontextmanager
 from contextvars import copy_context
+from functools import partial
 from typing import TypeVar
 
 import anyio
 from anyio.lowlevel import RunVar
 
-from offtake.engine.background import ended
 from offtake.engine.tasks import task_group
+from offtake.engine.threads import Threads, ended
 
 A = TypeVar("A")
 B = TypeVar("B")
@@ -24,8 +25,7 @@ WORKERS = min(max(os.cpu_count() or 1, 2), 4)
 # Enough to keep them busy while a result is passed on.
 AHEAD = WORKERS + 1
 
-# Unlike anyio's threads, these take their next call without waiting for the event loop.
-_workers = RunVar[ThreadPoolExecutor]("workers")
+_workers = RunVar[Threads]("workers")
 
 
 async def compute(work: Callable[[A], B], item: A) -> B:
@@ -73,8 +73,8 @@ async def in_order(
 
 def _start(work: Callable[[A], B], item: A) -> Future[B]:
     if (workers := _workers.get(None)) is None:
-        _workers.set(workers := ThreadPoolExecutor(WORKERS))  # whose threads end with the loop
-    return workers.submit(copy_context().run, work, item)
+        _workers.set(workers := Threads(WORKERS))
+    return workers.submit(partial(copy_context().run, work, item))
 
 
 async def _give_up(calls: Iterable[Future[B]]) -> None:
