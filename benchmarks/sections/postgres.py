@@ -32,8 +32,9 @@ def run(bench: Bench) -> Iterator[Result]:
             targets.insert(0, Target("PostgreSQL's CPU / that for DuckDB", load, "at most", 1.3))
         yield against_peers(f"PostgreSQL to {label}, {rows}", timings, bound, *targets)
     timings = bench.race(
-        command_way("engine.arrow", [*LIBRARY, "arrow"], origin),
+        command_way("engine.arrow, `connections=4`", [*LIBRARY, "arrow", 4], origin),
+        command_way("engine.arrow", [*LIBRARY, "arrow"], origin, once=True),
         peers.apitap(origin, "arrow"),
         peers.connectorx(origin, "arrow", once=True),
     )
-    yield against_peers(f"PostgreSQL to Arrow, {rows}", timings, 1.3)
+    yield against_peers(f"PostgreSQL to Arrow in parallel, {rows}", timings, 1.3)

@@ -217,12 +217,15 @@ class Engine(Core):
             raise
 
     async def arrow(
-        self, tenant: str, request: Request, *, text: Collection[str] = ()
+        self, tenant: str, request: Request, *, text: Collection[str] = (), connections: int = 1
     ) -> AsyncGenerator[Any, None]:
         """One table as `pyarrow.RecordBatch`es of one schema, and at least one of them.
 
-        Fields named in `text` come as strings, for values that their type cannot hold.
+        Fields named in `text` come as strings, for values that their type cannot hold. A large
+        PostgreSQL table is read over that many `connections`, which a paused stream keeps.
         """
+        if connections < 1:
+            raise InvalidInput("`connections` must be 1 or more.")
         job, limits = self.accept(request)
         data = job.data_request
         tables = [table for name in data.config_names for table in data.tables_of(name)]
@@ -233,7 +236,7 @@ class Engine(Core):
         record_batches = resolve_name("offtake.formats.arrow.stream:record_batches")
 
         async def produce(take: Callable[[Any], Awaitable[None]]) -> None:
-            with deadline.enforced(), Slots(self.slots - 1).lending() as borrow:
+            with deadline.enforced(), Slots(connections - 1).lending() as borrow:
                 read = partial(self.batches, tenant, step, borrow=borrow, limits=limits)
                 reading = await record_batches(step, partial(path.transformed, step, read), take)
             for warning in reading.warnings:

@@ -55,6 +55,7 @@ def read(
     types: Mapping[str, str] | None = None,
     masks: Mapping[str, object] | None = None,
     ordered: bool = False,
+    connections: int = 1,
 ) -> "pyarrow.RecordBatchReader":
     """One table, or one query's result, as an Arrow stream that can be read once."""
     wanted = JobChoice(
@@ -68,7 +69,7 @@ def read(
 
     async def start() -> tuple[Engine, AsyncGenerator[Any, None]]:
         job = (await _job_of(source, wanted, local_limits())).changed(ordered=ordered)
-        return job.engine, job.engine.arrow(DEFAULT_TENANT, job.request)
+        return job.engine, job.engine.arrow(DEFAULT_TENANT, job.request, connections=connections)
 
     batches = BlockingStream(start)
     first = next(batches)  # so that this call raises a refusal, and not whoever reads the stream

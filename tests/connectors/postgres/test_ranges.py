@@ -102,12 +102,13 @@ async def test_only_granted_slots_are_used(db):
     assert ids(await client.extract("t", sink=sink)) == EVERY_ID
 
 
-async def test_an_arrow_stream_uses_the_engines_slots(db):
-    db.sql(PLAIN)
-    engine, found = await engine_with(db.connection() | {"configName": "drop"}, slots=3), []
-    async for batch in engine.arrow(TENANT, job()):
+@pytest.mark.parametrize(("asked", "held"), [({}, "1"), ({"connections": 3}, "3")])
+async def test_an_arrow_stream_holds_the_connections_that_it_was_given(db, asked, held):
+    db.sql(f"{PLAIN}; ALTER TABLE t ADD more text DEFAULT repeat('y', 10000)")  # too much to buffer
+    engine, found = await engine_with(db.connection() | {"configName": "drop"}), []
+    async for batch in engine.arrow(TENANT, job(), **asked):
         if not found:
-            await eventually(lambda: ours(db, COPYING) == ours(db) == "3")
+            await eventually(lambda: ours(db, COPYING) == ours(db) == held)
         found += batch["id"].to_pylist()
     assert sorted(found) == EVERY_ID
 
