@@ -179,3 +179,16 @@ async def test_values_stay_with_their_rows_and_keys_on_the_way_to_arrow(tmp_path
     records = [record for each in files.values() for record in each]
     assert table.column_names == [*dict.fromkeys(key for record in records for key in record)]
     assert table == pa.Table.from_pylist(records, table.schema)
+
+
+async def test_a_preview_stops_before_a_later_files_fault(tmp_path):
+    files = {"a.ndjson": '{"n":1}\n' * 20, "b.ndjson": "{"}
+    engine = await engine_with(folder(tmp_path, files))
+    (step,) = (await engine.plan(TENANT, job())).steps
+    blocks = []
+
+    async def keep(block):
+        blocks.append(block.data)
+
+    await engine.read(TENANT, step.model_copy(update={"limit": 2}), keep)
+    assert b"".join(blocks) == b'{"n":1}\n' * 2
