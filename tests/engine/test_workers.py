@@ -5,7 +5,9 @@ import threading
 import anyio
 import pytest
 
+from offtake.engine.threads import Threads
 from offtake.engine.workers import WORKERS, compute, in_order
+from tests.waiting import eventually
 
 
 async def test_results_and_a_failure_keep_their_order():
@@ -30,8 +32,15 @@ async def test_results_and_a_failure_keep_their_order():
     assert results == ["first"]
 
 
-async def test_cancelling_waits_for_the_work_that_has_started_and_drops_the_rest():
+async def test_cancelling_waits_for_the_work_that_has_started_and_drops_the_rest(monkeypatch):
     started, may_end, ended = threading.Semaphore(0), threading.Event(), []
+    calls, submit = [], Threads.submit
+
+    def noted(threads, work):
+        calls.append(submit(threads, work))
+        return calls[-1]
+
+    monkeypatch.setattr(Threads, "submit", noted)
 
     def work(number):
         started.release()
@@ -51,6 +60,6 @@ async def test_cancelling_waits_for_the_work_that_has_started_and_drops_the_rest
         for _ in range(WORKERS):
             await anyio.to_thread.run_sync(started.acquire)
         scope.cancel()
-        await anyio.wait_all_tasks_blocked()
+        await eventually(lambda: all(call.cancelled() for call in calls[WORKERS:]))
         may_end.set()
     assert await compute(len, ended) == WORKERS
