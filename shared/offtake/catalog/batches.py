@@ -24,6 +24,7 @@ import anyio
 
 from offtake.catalog.catalog import Catalog, CatalogSession
 from offtake.catalog.database import is_outage, lock_free, outages
+from offtake.engine.bell import Bell
 from offtake.engine.waits import awaiting
 from offtake.model.errors import Unavailable
 
@@ -72,7 +73,7 @@ class Batches(Generic[C]):
         self._is_writing = False
         self._expected = 0
         self._patience = 0.0
-        self._arrived = asyncio.Event()
+        self._arrived = Bell()
         # Not a task group, since a batch outlives the change that began it.
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -80,7 +81,7 @@ class Batches(Generic[C]):
     async def join(self, needs: Needs) -> AsyncIterator[Seat[C]]:
         """A block that raises leaves nothing behind. Otherwise it exits once it is committed."""
         self._waiting.append(seat := Seat[C](needs))
-        self._arrived.set()
+        self._arrived.ring()
         if not self._is_writing:
             self._is_writing = True
             self._start(self._write_all)
@@ -121,7 +122,6 @@ class Batches(Generic[C]):
     async def _gather(self) -> None:
         with anyio.move_on_after(self._patience):
             while len(self._waiting) < self._expected:
-                self._arrived.clear()
                 await self._arrived.wait()
 
     async def _write(self) -> list[Seat[C]]:

@@ -18,8 +18,8 @@ from offtake.model.limits import KIB, MIB
 
 # A reader asks for ranges of this size only once it has been going straight on for a while.
 LARGEST_RANGE = 4 * MIB
+SMALL_FILE_BYTES = 32 * KIB
 _RANGES_AHEAD = 2
-_SMALL_BYTES = 32 * KIB
 _KEPT_BYTES = 8 * MIB
 
 
@@ -53,7 +53,7 @@ class _AheadPlace:
         return await self._place.list(pattern)
 
     async def fetch(self, file: FileObject, start: int, length: int) -> bytes:
-        if length == file.size <= _SMALL_BYTES:
+        if length == file.size <= SMALL_FILE_BYTES:
             return self._small.pop(file, None) or await self._keep(file)
         started = self._ahead.pop((file, start, length), None)
         goes_on, self._next = self._next == (file, start, length), (file, start + length, length)

@@ -135,11 +135,7 @@ def _naming(file: str, name: str, convert: Callable[[Array], Any], array: Array)
 
 def _parquet(stream: Any, **options: Any) -> Any:
     return pq.ParquetFile(
-        stream,
-        buffer_size=MIB,
-        pre_buffer=False,
-        page_checksum_verification=True,
-        **options,
+        stream, buffer_size=MIB, pre_buffer=False, page_checksum_verification=True, **options
     )
 
 

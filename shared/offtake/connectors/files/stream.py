@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import webencodings
 from anyio import CancelScope, from_thread, to_thread
 
-from offtake.connectors.files.ahead import LARGEST_RANGE
+from offtake.connectors.files.ahead import LARGEST_RANGE, SMALL_FILE_BYTES
 from offtake.connectors.files.endings import Format, packing
 from offtake.connectors.files.packed import decompressed, member_of
 from offtake.connectors.files.place import FileObject, Place, changed
@@ -27,7 +27,6 @@ T = TypeVar("T")
 
 FILES_AT_ONCE = 8
 _FIRST_RANGE = 256 * KIB
-_SMALL_BYTES = 32 * KIB
 _GZIP = b"\x1f\x8b"
 _BOMS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
@@ -105,7 +104,7 @@ class FileStream(io.RawIOBase):
 
     def is_small(self) -> bool:
         """Compressed files never are, whatever their size."""
-        return self._file.size <= _SMALL_BYTES and self.unpacked() is self
+        return self._file.size <= SMALL_FILE_BYTES and self.unpacked() is self
 
     def utf8(self, encoding: str) -> Generator[bytes]:
         """The content as UTF-8, in pieces of whole characters. A BOM wins over `encoding`."""

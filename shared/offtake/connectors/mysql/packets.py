@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pymysql.err import raise_mysql_exception
 
-from offtake.formats.arrow.text import Array
+from offtake.formats.arrow.text import Array, octets
 
 # Arrow's offsets have 31 bits, and other rows may share the buffer.
 LONGEST_ROW = 2**31 - 2**26
@@ -45,12 +45,12 @@ class WireRows:
     def columns(self, count: int) -> list[Array]:
         """As binary arrays. Raises ValueError or IndexError if the rows are malformed."""
         rows, buffer = len(self), pa.py_buffer(self.data)
-        octets = pa.Array.from_buffers(pa.uint8(), len(buffer), [None, buffer])
+        wire = octets(buffer)
         bounds = pa.Array.from_buffers(pa.int64(), rows + 1, [None, pa.py_buffer(self.bounds)])
         evens = pc.cumulative_sum(pa.repeat(pa.scalar(2), rows), start=-2)
         at, columns = pc.add(bounds[:-1], pa.scalar(_HEADER)), []
         for _ in range(count):
-            start, at, is_null = _values_at(octets, at)
+            start, at, is_null = _values_at(wire, at)
             if pc.max(at).as_py() > len(buffer):  # Arrow would read past it unchecked
                 raise ValueError
             picks = evens if is_null is None else pc.if_else(is_null, _NO_PICK, evens)
@@ -60,9 +60,9 @@ class WireRows:
         return columns
 
 
-def _values_at(octets: Array, at: Array) -> tuple[Array, Array, Array | None]:
+def _values_at(wire: Array, at: Array) -> tuple[Array, Array, Array | None]:
     """Where each value's text begins and ends, and which are NULL, if any may be."""
-    first = octets.take(at)
+    first = wire.take(at)
     greatest = pc.max(first).as_py()
     if greatest < _NULL:
         start = pc.add(at, _ONE)
@@ -71,7 +71,7 @@ def _values_at(octets: Array, at: Array) -> tuple[Array, Array, Array | None]:
     # No value takes 4 GiB, so four bytes are all of any length.
     for place in range(min(_LENGTH_BYTES.get(greatest, 0), 4)):
         position = pc.add(at, pa.scalar(1 + place))
-        digit = octets.take(pc.if_else(pc.less(position, start), position, None))
+        digit = wire.take(pc.if_else(pc.less(position, start), position, None))
         length = pc.add(length, pc.multiply(digit, pa.scalar(256**place)).fill_null(0))
     return start, pc.add(start, length), pc.equal(first, _NULL_BYTE)
 
