@@ -13,12 +13,11 @@ from functools import partial
 import anyio
 import httpx
 import structlog
-from anyio.abc import TaskGroup
 
 from offtake.catalog.callbacks import Callback, callback_owner
 from offtake.connectors.access import Access
 from offtake.connectors.rest.wire import HttpWire
-from offtake.engine.tasks import task_group
+from offtake.engine.tasks import Subtasks, task_group
 from offtake.keys import Sealed
 from offtake.model import errors
 from offtake.pipeline import metrics
@@ -66,7 +65,7 @@ class Courier:
         async with until(stop.wait), task_group() as group:
             await for_each_tenant(self._platform, "callbacks", partial(self._open_lanes, group))
 
-    async def _open_lanes(self, group: TaskGroup, tenant: str) -> None:
+    async def _open_lanes(self, group: Subtasks, tenant: str) -> None:
         async with (await self._platform.catalogs.of(tenant)).read() as session:
             waiting = await session.callbacks.waiting(self._clock())
         lanes = self._lanes[tenant]

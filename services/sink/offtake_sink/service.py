@@ -6,10 +6,9 @@ from functools import partial
 from typing import NoReturn
 
 import anyio
-from anyio.abc import TaskGroup
 
 from offtake.bus.port import Message, Revoked, Subscription, Topic
-from offtake.engine.tasks import task_group
+from offtake.engine.tasks import Subtasks, task_group
 from offtake.engine.waits import Activity
 from offtake.model.limits import MIB
 from offtake.pipeline import metrics
@@ -71,7 +70,7 @@ class _Partition(Offsets):
 
 
 class _Router:
-    def __init__(self, platform: Platform, chunks: Subscription, workers: TaskGroup) -> None:
+    def __init__(self, platform: Platform, chunks: Subscription, workers: Subtasks) -> None:
         self._platform = platform
         self._chunks = chunks
         self._workers = workers

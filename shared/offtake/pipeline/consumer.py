@@ -13,12 +13,11 @@ from typing import NoReturn
 
 import anyio
 import structlog
-from anyio.abc import TaskGroup
 
 from offtake.bus.port import Bus, Message, Revoked, Subscription, Topic
 from offtake.bus.topics import topics
 from offtake.engine.bell import Bell
-from offtake.engine.tasks import task_group
+from offtake.engine.tasks import Subtasks, task_group
 from offtake.engine.waits import Activity
 from offtake.model.limits import MIB
 from offtake.pipeline import metrics
@@ -114,7 +113,7 @@ class _Room:
 
 class _Consumer:
     def __init__(
-        self, bus: Bus, subscription: Subscription, accept: Accept, room: _Room, workers: TaskGroup
+        self, bus: Bus, subscription: Subscription, accept: Accept, room: _Room, workers: Subtasks
     ) -> None:
         self._bus = bus
         self._subscription = subscription

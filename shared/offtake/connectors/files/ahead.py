@@ -8,11 +8,10 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 import anyio
-from anyio.abc import TaskGroup
 
 from offtake.connectors.files.pattern import Pattern
 from offtake.connectors.files.place import FileObject, Place
-from offtake.engine.tasks import task_group
+from offtake.engine.tasks import Subtasks, task_group
 from offtake.model.errors import OfftakeError
 from offtake.model.limits import KIB, MIB
 
@@ -38,7 +37,7 @@ class _Fetch:
 
 
 class _AheadPlace:
-    def __init__(self, place: Place, group: TaskGroup) -> None:
+    def __init__(self, place: Place, group: Subtasks) -> None:
         self._place = place
         self._group = group
         self._ahead: dict[tuple[FileObject, int, int], _Fetch] = {}

@@ -5,7 +5,6 @@ from decimal import Decimal
 from typing import Any
 
 import anyio
-from anyio.abc import TaskGroup
 
 from offtake.connectors.rest.jsonpath import Node
 from offtake.connectors.rest.keys import (
@@ -20,6 +19,7 @@ from offtake.documents import json
 from offtake.documents.raw import (
     members,
 )
+from offtake.engine.tasks import Subtasks
 from offtake.model.errors import ReadFailed
 from offtake.model.limits import MIB
 from offtake.model.moment import parse_moment
@@ -40,7 +40,7 @@ class Children:
         since: object,
         fetch_for: FetchFor,
         give: Give,
-        group: TaskGroup,
+        group: Subtasks,
     ) -> None:
         resource, self._parent, *_ = lineage
         self._name = resource.name
