@@ -61,8 +61,7 @@ class SqliteConnector:
             declared = out.declare(with_declared_sizes(table) if step.encoding.is_typed else table)
             batches = await file.run(partial(self._batches, step, table))
             async with in_order(partial(batch_of, step, declared), out.write, at_once=2) as put:
-                while columns := await file.run(lambda database: next(batches, None)):
-                    await put(columns)
+                await file.each(batches, put)
         return reading(step, table)
 
     @asynccontextmanager

@@ -1,15 +1,18 @@
-"""One read-only transaction on a file, worked from threads."""
+"""One read-only transaction on a file, worked from a thread of its own."""
 
 import sqlite3
 import threading
-from collections.abc import AsyncIterator, Callable
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from concurrent.futures import Future
 from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 import anyio
-from anyio import to_thread
 
+from offtake.engine.threads import Threads, ended
 from offtake.model.errors import DatabaseNotFound, OfftakeError, ReadFailed, ReadInterrupted
 
 T = TypeVar("T")
@@ -24,12 +27,21 @@ class File:
         self._shown = shown
         self._database: sqlite3.Connection | None = None
         self._closing = threading.Event()
-        self._turn = threading.Lock()
+        self._thread = Threads(1)
         self._begin = False
 
     async def run(self, work: Callable[[sqlite3.Connection], T]) -> T:
         """If cancelled, the work goes on only until `close` interrupts it."""
-        return await to_thread.run_sync(self._run, work, abandon_on_cancel=True)
+        return await _result(self._thread.submit(partial(self._run, work)))
+
+    async def each(self, items: Iterator[T], take: Callable[[T], Awaitable[None]]) -> None:
+        """The thread sets the pace of a read, so it goes on to the next item without being asked."""
+        step = partial(self._run, lambda database: next(items, None))
+        calls = deque(self._thread.submit(step) for _ in range(2))
+        while calls:
+            if (item := await _result(calls.popleft())) is not None:
+                await take(item)
+                calls.append(self._thread.submit(step))
 
     def begin(self) -> None:
         """Have the next work start a transaction, if an earlier read has ended the last."""
@@ -38,20 +50,19 @@ class File:
     async def close(self) -> None:
         self._closing.set()
         with anyio.CancelScope(shield=True):
-            await to_thread.run_sync(self._close)
+            await _result(self._thread.submit(self._close))
 
     def _run(self, work: Callable[[sqlite3.Connection], T]) -> T:
-        with self._turn:
-            if self._closing.is_set():
-                raise ReadInterrupted(f"{self._shown!r} was closed.")
-            try:
-                database = self._database or self._open()
-                if self._begin and not database.in_transaction:
-                    database.execute("BEGIN")
-                self._begin = False
-                return work(database)
-            except sqlite3.Error as error:
-                raise self._explain(error) from None
+        if self._closing.is_set():
+            raise ReadInterrupted(f"{self._shown!r} was closed.")
+        try:
+            database = self._database or self._open()
+            if self._begin and not database.in_transaction:
+                database.execute("BEGIN")
+            self._begin = False
+            return work(database)
+        except sqlite3.Error as error:
+            raise self._explain(error) from None
 
     def _open(self) -> sqlite3.Connection:
         self._database = database = sqlite3.connect(
@@ -68,9 +79,8 @@ class File:
         return database
 
     def _close(self) -> None:
-        with self._turn:
-            if self._database:
-                self._database.close()
+        if self._database:
+            self._database.close()
 
     def _explain(self, error: sqlite3.Error) -> OfftakeError:
         code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR) & 0xFF
@@ -97,6 +107,11 @@ class File:
             f"SQLite could not read {name}: {reason}.",
             fix="Check that the table can be read with the sqlite3 program.",
         )
+
+
+async def _result(call: Future[T]) -> T:
+    await ended(call)
+    return call.result()
 
 
 @asynccontextmanager

@@ -24,7 +24,8 @@ def woven(joints: Sequence[str], columns: Sequence[Array]) -> bytes:
     starts, steps = _order(len(columns), 1 << (rows - 1).bit_length())
     order = pc.add(starts[:size], pc.multiply(steps[:size], pa.scalar(rows, pa.int32())))
     texts = pa.concat_arrays([pa.array(joints, pa.string()), *columns])
-    data: bytes = content(pc.take(texts, order, boundscheck=False)).to_pybytes()
+    # Unlike `to_pybytes`, a reader lets go of Python's lock while it copies.
+    data: bytes = pa.BufferReader(content(pc.take(texts, order, boundscheck=False))).read()
     return data
 
 
