@@ -49,7 +49,7 @@ def show(
     if out is None:
         _print(_on_service(path, lambda client: client.sources.state(path)), as_json)
         return
-    _print(run_async(_each, path, out, name, lambda _, __, landing: landing.last()), as_json)
+    _print(run_async(_each, path, out, name, lambda _, __, landing: landing.chain.last()), as_json)
 
 
 @app.command(

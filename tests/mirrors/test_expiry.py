@@ -216,7 +216,7 @@ async def test_a_manifest_under_a_freed_number_is_never_taken(project, request, 
                 if name == key(2):
                     await anyio.to_thread.run_sync(anyio.run, others)
             if name == key(2):
-                left["stale"] = await landing.stored(2)
+                left["stale"] = await landing.chain.stored(2)
 
         async def others():
             async with open_store(out) as own:
@@ -236,8 +236,8 @@ async def test_a_manifest_under_a_freed_number_is_never_taken(project, request, 
         await write_all(store, key(2), left["stale"].render())
         await write_all(store, f"{ROOT}/work/{2:012}/published", b"")
         await store.remove(f"{ROOT}/work/{6:012}/published")
-        assert (await landing.last()).number == 6
-        assert await landing.manifest(2) is None
+        assert (await landing.chain.last()).number == 6
+        assert await landing.chain.get(2) is None
         assert (await syncs.sync(store)).number == 7
 
 

@@ -212,7 +212,8 @@ class Bronze(RuleBasedStateMachine):
         try:
             into.append(anyio.run(phase, *arguments))
         except Overtaken:
-            winner = anyio.run(self.host.lake.of(prepared.target).manifest, prepared.target.number)
+            chain = self.host.lake.of(prepared.target).chain
+            winner = anyio.run(chain.get, prepared.target.number)
             assert winner.sync_id != prepared.target.sync_id
 
     def teardown(self):

@@ -124,7 +124,8 @@ class SourceDesk:
         return job_view(admission.job, []), admission.created
 
     async def state(self, tenant: str, name: str) -> SourceState:
-        return _state(name, await self._landing(tenant, await self._load(tenant, name)).last())
+        landing = self._landing(tenant, await self._load(tenant, name))
+        return _state(name, await landing.chain.last())
 
     async def set_cursor(
         self, tenant: str, name: str, cursor: str, tables: Sequence[str] = ()

@@ -7,7 +7,6 @@ A signature is staged before its manifest is created, and published with the row
 sync commits without one, and whoever finishes it after a crash needs no key.
 """
 
-import hashlib
 import secrets
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
@@ -16,11 +15,10 @@ from typing import TYPE_CHECKING
 from uuid import UUID
 
 from offtake.connectors.access import Access
-from offtake.destinations.expiry import Expiry, oldest_after
+from offtake.destinations.chain import ManifestChain
+from offtake.destinations.expiry import Expiry
 from offtake.destinations.iceberg.catalog import FolderCatalog
 from offtake.destinations.lake_layout import (
-    listed_numbers,
-    manifest_key,
     published_key,
     published_numbers,
     staged_signature,
@@ -49,7 +47,7 @@ from offtake.model.paths import SIGNED
 from offtake.sources.model import BOOKKEEPING, Land, Secrets
 from offtake.sources.rest_catalog import CatalogKeys
 from offtake.sources.secrets import SecretFinder
-from offtake.store.manifests import load_manifest, parse_manifest, read_record, sign_manifest
+from offtake.store.manifests import sign_manifest
 from offtake.store.marks import mark_begun, remove_staged
 from offtake.store.objects import ObjectWriter, read_object, write_object
 from offtake.store.port import Store, write_all
@@ -61,10 +59,6 @@ if TYPE_CHECKING:
 
 _SHELF = "parts"
 _OWN_FOLDERS = ("manifests", "work")
-_UNSIGNED = (
-    "The sync before this one was signed, and this one is not. `offtake verify --key` fails until"
-    " `offtake keys sign` has signed {key}."
-)
 
 
 class SyncTarget(Model):
@@ -145,6 +139,7 @@ class Landing:
         self.owners = Owners(lake.store, source, land)
         self.log = LogFiles(lake.store, self._root, source)
         self.expiry = Expiry(lake.store, self._root)
+        self.chain = ManifestChain(lake.store, self._root, tenant, source, land, self._keyring)
 
     @property
     def rest_catalog(self) -> "RestCatalog | None":
@@ -165,51 +160,9 @@ class Landing:
             key_version=self._keyring().current if self._land.encrypt else None,
         )
 
-    async def manifest(self, number: int) -> SyncManifest | None:
-        """None if there is none yet, or it has expired."""
-        manifest = await self.stored(number)
-        return None if manifest is None or await self.expiry.covers(number) else manifest
-
-    async def is_taken(self, number: int) -> bool:
-        return await self.stored(number) is not None or await self.expiry.covers(number)
-
-    async def stored(self, number: int) -> SyncManifest | None:
-        """Whatever has the number. If that has expired, it may be a sync's that never committed."""
-        try:
-            file = await load_manifest(self.store.read, self.manifest_key(number), SyncManifest)
-        except NotFound:
-            return None
-        if file.manifest.key_version is not None:
-            file.prove(self._keyring(), self._tenant)
-        return file.manifest
-
-    async def last(self) -> SyncManifest | None:
-        oldest = 1
-        while True:
-            last = await self._newest(oldest)
-            looked_from, oldest = oldest, await self.expiry.oldest()
-            if oldest <= (last.number if last else 1):
-                return last
-            if oldest == looked_from:
-                raise Corrupt(
-                    f"The manifests of {self._source} from number {oldest:,} on are missing.",
-                    fix=f"Restore them. Or delete {self._root}, and sync with --full.",
-                )
-
-    async def _newest(self, oldest: int) -> SyncManifest | None:
-        # The short list of markers spares listing every manifest there ever was.
-        number = max(await self._published(), default=0)
-        last = await self.stored(number) if number >= oldest else None
-        if last is None:
-            number = max(await listed_numbers(self.store, self._root), default=0)
-            last = await self.stored(number) if number else None
-        while last and (later := await self.stored(last.number + 1)):
-            last = later
-        return last
-
     async def settled(self) -> SyncManifest | None:
         """The last manifest, with its publish finished if a crash cut that short."""
-        last = await self.last()
+        last = await self.chain.last()
         if last:
             await self.publish(last)
         return last
@@ -244,11 +197,11 @@ class Landing:
 
     async def create(self, target: SyncTarget, manifest: SyncManifest) -> SyncManifest:
         """The commit point. Raises Overtaken unless the number is free or already this sync's."""
-        manifest = await self._chained(manifest)
+        manifest = await self.chain.linked(manifest, signed=bool(self._sign))
         await self.check_unexpired(target.number)
         if target.key_version is not None:
             manifest = sign_manifest(manifest, self._keyring(), target.key_version, encrypted=True)
-        key = self.manifest_key(target.number)
+        key = self.chain.key(target.number)
         whole = await self._all_there(manifest)
         if whole:
             data = manifest.render()
@@ -260,7 +213,7 @@ class Landing:
                 if not await self.expiry.covers(target.number):
                     return manifest
                 await self.store.remove(key)
-        winner = await self.stored(target.number)
+        winner = await self.chain.stored(target.number)
         await self.check_unexpired(target.number)
         if winner is None and whole:
             raise Unavailable(f"{key} was being written by someone else.", fix="Sync again.")
@@ -279,7 +232,8 @@ class Landing:
 
         Returns the folders of any mirrors that another program wrote to first. They stay so.
         """
-        if manifest.number in await self._published() or await self.expiry.covers(manifest.number):
+        published = await published_numbers(self.store, self._root)
+        if manifest.number in published or await self.expiry.covers(manifest.number):
             return []
         for entry in manifest.staged:
             try:
@@ -290,7 +244,7 @@ class Landing:
                         return []
                     raise Corrupt(
                         f"The rows of {entry.path} were removed before they were published.",
-                        fix=f"Delete {self.manifest_key(manifest.number)} and any other folder"
+                        fix=f"Delete {self.chain.key(manifest.number)} and any other folder"
                         " of that sync_id, and sync again.",
                     ) from None
         foreign = []
@@ -301,7 +255,7 @@ class Landing:
             else:
                 foreign.append(folder)
         if manifest.signed:
-            signature = self.manifest_key(manifest.number) + SIGNED
+            signature = self.chain.key(manifest.number) + SIGNED
             with suppress(NotFound):  # it has moved already
                 await self.store.move(staged_signature(self._root, manifest), signature)
         await write_all(self.store, published_key(self._root, manifest.number), b"")
@@ -356,7 +310,7 @@ class Landing:
         except OfftakeError:
             winner, has_expired = None, False
             with suppress(OfftakeError):
-                winner = await self.stored(target.number)
+                winner = await self.chain.stored(target.number)
                 has_expired = await self.expiry.covers(target.number)
             if has_expired:
                 raise Outlived(self._source) from None
@@ -370,27 +324,6 @@ class Landing:
         catalog, entry = self.catalog_of(mirror.catalog), mirror.catalog
         return not (catalog and entry) or await catalog.publish(folder, mirror, entry.replaces)
 
-    async def _chained(self, manifest: SyncManifest) -> SyncManifest:
-        update: dict[str, object] = {"signed": True if self._sign else None}
-        key, earlier = self.manifest_key(manifest.number), self.manifest_key(manifest.number - 1)
-        if manifest.number == 1:
-            update["oldest"] = 1 if self._land.is_mirror else None
-        elif data := await read_record(self.store.read, earlier):
-            update["previous"] = hashlib.sha256(data).hexdigest()
-            before = parse_manifest(data, earlier, SyncManifest).manifest
-            if not self._sign and before.signed:
-                update["warnings"] = (*manifest.warnings, _UNSIGNED.format(key=key))
-            if before.oldest:
-                update |= await self._kept(before, manifest)
-        return manifest.model_copy(update=update)
-
-    async def _kept(self, before: SyncManifest, manifest: SyncManifest) -> dict[str, object]:
-        if before.has_bronze or not self._land.is_mirror:
-            has_bronze = before.has_bronze or bool(manifest.files)
-            return {"oldest": before.oldest, "has_bronze": has_bronze or None}
-        keep = self._land.keep_seconds
-        return {"oldest": await oldest_after(before, manifest, keep, self.stored)}
-
     async def _all_there(self, manifest: SyncManifest) -> bool:
         states = (table.file for table in manifest.tables if table.file)
         new = [*manifest.staged, *(file for file in states if file.sync_id == manifest.sync_id)]
@@ -399,14 +332,8 @@ class Landing:
             keys -= set(await self.store.keys(folder))
         return not keys
 
-    async def _published(self) -> list[int]:
-        return await published_numbers(self.store, self._root)
-
     def _work(self, number: int) -> str:
         return work_folder(self._root, number)
-
-    def manifest_key(self, number: int) -> str:
-        return manifest_key(self._root, number)
 
     def _keyring(self) -> Keyring:
         if self._keys is None:

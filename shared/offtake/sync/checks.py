@@ -11,10 +11,10 @@ from offtake.model.errors import OfftakeError
 from offtake.model.plan import Step
 from offtake.sources.model import DeclaredSource
 from offtake.sync.capture.inputs import CapturePlan
+from offtake.sync.inputs import fresh_inputs, new_input
 from offtake.sync.inventory import Inventory
 from offtake.sync.masks import with_masks
 from offtake.sync.outputs import outputs
-from offtake.sync.plan import fresh_inputs, new_input
 from offtake.sync.steps import varied
 
 

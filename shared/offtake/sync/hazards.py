@@ -61,7 +61,7 @@ def in_other_folder(table: str, output: str, filler: str) -> Hazard:
 async def modelled_tables(landing: Landing, last: SyncManifest | None) -> set[str]:
     """Those that last landed through a model. A manifest of 0.1.0 has no list of them."""
     if last and last.modelled is None and not last.tables:
-        last = await landing.manifest(last.number - 1)  # the one before a reset
+        last = await landing.chain.get(last.number - 1)  # the one before a reset
     if last is None:
         return set()
     if last.modelled is not None:

@@ -18,7 +18,7 @@ async def landed_blocks(
 ) -> AsyncGenerator[bytes]:
     """One table as whole lines, oldest first. Raises Corrupt for a missing or altered file."""
     for number in numbers:
-        manifest = await landing.stored(number)
+        manifest = await landing.chain.stored(number)
         if manifest is None:
             raise Corrupt(f"The manifest of sync number {number:,} is missing from the store.")
         for entry in manifest.objects:

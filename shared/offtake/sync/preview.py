@@ -14,9 +14,9 @@ from offtake.model.plan import Step
 from offtake.path import transformed
 from offtake.sources.model import DeclaredSource
 from offtake.sql_models.model import Sql
+from offtake.sync.inputs import fresh_inputs
 from offtake.sync.inventory import Inventory
 from offtake.sync.outputs import outputs
-from offtake.sync.plan import fresh_inputs
 from offtake.sync.records import Input
 from offtake.sync.steps import varied
 

@@ -55,7 +55,7 @@ async def set_cursor(
     """The next sync lands every row from `value`, less the window, whether or not it has landed."""
     inputs = [table for work in prepared.work for table in work.inputs]
     chosen = _chosen([table.state for table in inputs], tables)
-    last = await landing.manifest(prepared.target.number - 1)
+    last = await landing.chain.get(prepared.target.number - 1)
     states = {state.id: state for state in last.tables} if last else {}
     methods = (method_of(table) for table in inputs if table.state.id in chosen)
     movable = [each for each in methods if isinstance(each, CursorMethod)]

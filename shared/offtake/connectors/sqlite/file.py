@@ -35,7 +35,7 @@ class File:
         return await _result(self._thread.submit(partial(self._run, work)))
 
     async def each(self, items: Iterator[T], take: Callable[[T], Awaitable[None]]) -> None:
-        """The thread sets the pace of a read, so it goes on to the next item without being asked."""
+        """The thread sets the pace of a read, so it is kept an item ahead."""
         step = partial(self._run, lambda database: next(items, None))
         calls = deque(self._thread.submit(step) for _ in range(2))
         while calls:

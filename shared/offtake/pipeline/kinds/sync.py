@@ -165,7 +165,7 @@ class SyncKind:
         if request := await self._instruction(self._job.id, SyncRequest):
             consumer = consumer_of(self._platform, self._tenant, request.source)
             await consumer.committed(prepared, manifest, partial=bool(request.tables))
-        key = lake.of(target).manifest_key(target.number)
+        key = lake.of(target).chain.key(target.number)
         hmac, sha256 = await sign_landed(lake.store, keys, self._tenant, key)
         found = [each.compared for each in (manifest.extents or {}).values() if each.compared]
         compared = Comparison.total(found) if found else None
@@ -204,7 +204,7 @@ class SyncKind:
 
 async def _is_free(landing: Landing, number: int) -> bool:
     with suppress(OfftakeError):
-        return not await landing.is_taken(number)
+        return not await landing.chain.is_taken(number)
     return False
 
 

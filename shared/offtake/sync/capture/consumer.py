@@ -96,7 +96,7 @@ class LogConsumer:
     async def idle(self, prepared: Prepared) -> Sequence[TableState] | None:
         """None if the sync has anything to land. Else the states to `release`, if any moved on."""
         inputs = [table for work in prepared.work for table in work.inputs]
-        last = await self.landing.manifest(prepared.target.number - 1)
+        last = await self.landing.chain.get(prepared.target.number - 1)
         if last is None or prepared.table_drift:
             return None
         if any(work.mirror and work.mirror.owes_catalog for work in prepared.work):

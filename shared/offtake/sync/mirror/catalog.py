@@ -20,7 +20,7 @@ async def standing_of(
     head, made = table.found.head, base if table.number else None
     # The manifest that made the current one may have expired, and every later one repeats it.
     if table.number and not (base and base.snapshot.id == head.snapshot_id):
-        manifest = await landing.manifest(table.number)
+        manifest = await landing.chain.get(table.number)
         made = manifest.folder(folder.rpartition("/")[2]).mirror if manifest else None
     is_ours = bool(
         made

@@ -54,5 +54,5 @@ class Cleanup:
 
     async def _manifest(self, number: int) -> SyncManifest | None:
         if number not in self._manifests:
-            self._manifests[number] = await self._landing.stored(number)
+            self._manifests[number] = await self._landing.chain.stored(number)
         return self._manifests[number]

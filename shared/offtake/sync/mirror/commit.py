@@ -37,10 +37,10 @@ async def with_mirrors(
     """
     number = prepared.target.number
     try:
-        if not await landing.is_taken(number):
+        if not await landing.chain.is_taken(number):
             return await _folders(landing, prepared, results, objects)
     except OfftakeError:
-        if not await landing.is_taken(number):
+        if not await landing.chain.is_taken(number):
             raise
     return {}
 
