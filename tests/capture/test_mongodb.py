@@ -158,6 +158,19 @@ def test_ids_that_a_lake_cannot_tell_apart_do_not_remove_each_other(subject):
     assert subject.changes() == (sorted([str(oid), str(uuid)]), [])
 
 
+@pytest.mark.parametrize(("first", "second"), [(7, "7"), ("-7", -7)])
+def test_an_id_with_the_token_of_another_does_not_replace_it(subject, first, second):
+    subject.project.env["OFFTAKE_MASK_KEY"] = "k" * 32
+    subject.db.t.insert_many([{"_id": first}, {"_id": 8}])
+    land = {"schema": "bronze", "format": "iceberg"}
+    subject.capture({"name": "t", "masks": {"_id": "hash"}}, land=land).sync()
+    subject.db.t.insert_many([{"_id": "08"}, {"_id": "9" * 19}])
+    assert subject.sync()["rowCount"] == 2
+    subject.db.t.insert_one({"_id": second})
+    assert "--full" in subject.sync(status=1)["error"]["fix"]
+    assert "key" in subject.sync("--full", status=1)["error"]["message"]
+
+
 def test_an_id_that_is_replaced_by_its_equal_is_spelled_anew(subject):
     subject.db.create_collection("u", collation={"locale": "en", "strength": 1})
     subject.db.t.insert_many([{"_id": 1}, {"_id": 2.0}, {"_id": 3}, {"_id": 4, "pad": "x" * 200}])

@@ -2,8 +2,10 @@
 
 A lake knows a document only by that JSON. So an ObjectId and the text of its digits are one key,
 and both are looked for: deleting one must not take the other out of the lake.
+A hash also gives 7 and "7" one token. Looking for both makes such a pair fail the sync.
 """
 
+import re
 from collections.abc import Iterator, Sequence
 
 import msgspec
@@ -17,6 +19,7 @@ from offtake.model.plan import Step
 
 _START, _END = b'{"_id":', b"}"
 _APART = b"\0"  # which JSON never has
+_INTEGER = re.compile(rb'"(0|-?[1-9][0-9]{0,18})"')
 
 
 def key_of(step: Step, value: object, event: bytes, member: str) -> Key:
@@ -34,8 +37,11 @@ def key_of(step: Step, value: object, event: bytes, member: str) -> Key:
 
 def ids_of(step: Step) -> Iterator[object]:
     """For a query of the documents that have its `row_keys`."""
+    is_hashed = any(mask.rule == "hash" and mask.names("_id") for mask in step.masks)
     for key in step.row_keys or ():
         spelling, _, document = key.partition(_APART)
+        if is_hashed:
+            yield from _with_its_token(spelling)
         if document:
             yield id_of(step, document)
         if spelling.startswith(b'"'):
@@ -45,6 +51,13 @@ def ids_of(step: Step) -> Iterator[object]:
                 yield from (each for each in shown_as(text) if isinstance(each, ObjectId | Binary))
         elif not document:
             yield int(spelling)
+
+
+def _with_its_token(spelling: bytes) -> Iterator[object]:
+    if not spelling.startswith(b'"'):
+        yield spelling.decode()
+    elif (digits := _INTEGER.fullmatch(spelling)) and -(2**63) <= int(digits[1]) < 2**63:
+        yield int(digits[1])
 
 
 def lines_of(keys: Sequence[Key]) -> bytes:
