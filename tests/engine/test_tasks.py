@@ -77,3 +77,29 @@ async def test_a_sink_that_is_cancelled_from_within_gets_no_commit(tmp_path):
     async with await engine_with(folder(tmp_path, {"a.csv": rows})) as engine:
         with pytest.raises(RuntimeError, match="had been cancelled"):
             await engine.extract(TENANT, job(), sink=Broken())
+
+
+async def test_a_task_that_asyncio_cancelled_fails_its_group():
+    async def work():
+        others = asyncio.all_tasks()
+        async with task_group() as group:
+            group.start_soon(anyio.sleep_forever)
+            (task,) = asyncio.all_tasks() - others
+            await anyio.lowlevel.checkpoint()
+            task.cancel()
+
+    with pytest.raises(RuntimeError, match="cancelled"):
+        await work()
+
+
+async def test_a_block_that_meets_the_cancellation_of_another_task_fails():
+    shared = asyncio.Future()
+
+    async def impatient():
+        with anyio.move_on_after(0):
+            await shared  # which cancels it for all who wait
+
+    await asyncio.create_task(impatient())
+    with pytest.raises(RuntimeError, match="cancelled"):
+        async with task_group():
+            await shared

@@ -17,8 +17,8 @@ Arguments = TypeVarTuple("Arguments")
 
 
 class Subtasks:
-    def __init__(self, group: TaskGroup) -> None:
-        self.cancel_scope = group.cancel_scope
+    def __init__(self, group: TaskGroup, cancel_scope: anyio.CancelScope) -> None:
+        self.cancel_scope = cancel_scope
         self._group = group
 
     def start_soon(
@@ -39,13 +39,17 @@ class Subtasks:
 @asynccontextmanager
 async def task_group() -> AsyncIterator[Subtasks]:
     """Raise the first failure itself, since the rest follow from it, so callers can catch it."""
-    try:
-        async with anyio.create_task_group() as group:
-            yield Subtasks(group)
-    except BaseExceptionGroup as errors:
-        first: BaseException = errors
-        while isinstance(first, BaseExceptionGroup):
-            first = first.exceptions[0]
-        raise first from first.__cause__
-    # If the block was shielded, only its tasks will have noticed.
-    await checkpoint_if_cancelled()
+    # A scope apart from the group's, so that only a cancellation that was asked for ends well.
+    with anyio.CancelScope() as asked:
+        try:
+            async with anyio.create_task_group() as group:
+                yield Subtasks(group, asked)
+        except BaseExceptionGroup as errors:
+            first: BaseException = errors
+            while isinstance(first, BaseExceptionGroup):
+                first = first.exceptions[0]
+            raise first from first.__cause__
+        # If the block was shielded, only its tasks will have noticed.
+        await checkpoint_if_cancelled()
+        if group.cancel_scope.cancel_called:
+            raise RuntimeError("A task was cancelled from outside, before its work was done.")
