@@ -25,7 +25,7 @@ from offtake.engine.ports import ConnectionStore, Connectors, SchemaCache, Sink
 from offtake.engine.read import STALL_SECONDS
 from offtake.engine.runner import Checkpoint, OnProgress, run_job
 from offtake.engine.slots import DEFAULT_SLOTS, Slots
-from offtake.engine.streams import Streams
+from offtake.engine.streams import Streams, Unbroken
 from offtake.engine.watch import watching
 from offtake.model.errors import InvalidInput, OfftakeError
 from offtake.model.ids import new_id
@@ -216,7 +216,7 @@ class Engine(Core):
                 await stage.abort()
             raise
 
-    async def arrow(
+    def arrow(
         self, tenant: str, request: Request, *, text: Collection[str] = (), connections: int = 1
     ) -> AsyncGenerator[Any, None]:
         """One table as `pyarrow.RecordBatch`es of one schema, and at least one of them.
@@ -224,6 +224,11 @@ class Engine(Core):
         Fields named in `text` come as strings, for values that their type cannot hold. A large
         PostgreSQL table is read over that many `connections`, which a paused stream keeps.
         """
+        return Unbroken(self._arrow(tenant, request, text, connections))
+
+    async def _arrow(
+        self, tenant: str, request: Request, text: Collection[str], connections: int
+    ) -> AsyncGenerator[Any, None]:
         if connections < 1:
             raise InvalidInput("`connections` must be 1 or more.")
         job, limits = self.accept(request)

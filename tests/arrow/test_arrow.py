@@ -8,6 +8,7 @@ from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from pathlib import Path
 
+import anyio
 import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -173,6 +174,16 @@ async def test_leaving_early_ends_the_read(tmp_path):
     assert asyncio.all_tasks() == before
     with pytest.raises(ReadFailed, match="engine was closed"):
         [batch async for batch in kept]
+
+
+async def test_a_stream_that_was_interrupted_never_ends_as_if_it_were_whole(tmp_path):
+    async with await engine_with(folder(tmp_path, {"a.csv": MANY})) as engine:
+        batches = engine.arrow(TENANT, job())
+        await anext(batches)
+        with pytest.raises(TimeoutError), anyio.fail_after(0):
+            await anext(batches)
+        with pytest.raises(ReadFailed, match="was stopped"):
+            await anext(batches)
 
 
 async def test_a_stream_is_one_table(tmp_path):

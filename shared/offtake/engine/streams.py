@@ -2,13 +2,48 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import anyio
 
 from offtake.model.errors import ReadFailed
 
 T = TypeVar("T")
+
+
+class Unbroken(AsyncGenerator[T, None]):
+    """A generator that ends only if it gave all its items.
+
+    A plain one that has raised, as when a wait for its next item timed out, seems to have ended.
+    """
+
+    def __init__(self, items: AsyncGenerator[T, None]) -> None:
+        self._items = items
+        self._is_broken = False
+
+    async def asend(self, value: None, /) -> T:
+        return await self._next(self._items.asend(value))
+
+    async def athrow(self, *error: Any) -> T:
+        return await self._next(self._items.athrow(*error))
+
+    async def aclose(self) -> None:
+        await self._items.aclose()
+
+    async def _next(self, item: Awaitable[T]) -> T:
+        try:
+            return await item
+        except StopAsyncIteration:
+            if self._is_broken:
+                raise stream_stopped() from None
+            raise
+        except BaseException:
+            self._is_broken = True
+            raise
+
+
+def stream_stopped() -> ReadFailed:
+    return ReadFailed("This stream has failed or was stopped.", fix="Read it anew.")
 
 
 class Streams:

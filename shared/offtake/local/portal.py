@@ -12,8 +12,8 @@ from typing import Generic, Self, TypeVar
 
 from anyio.from_thread import start_blocking_portal
 
+from offtake.engine.streams import stream_stopped
 from offtake.library import Engine
-from offtake.model.errors import ReadFailed
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -57,7 +57,7 @@ class BlockingStream(Generic[T]):
             return self._portal.call(work)
         except BaseException:
             # Asked again, it must not look like a table that was read to its end.
-            self._end(ReadFailed("This stream has failed or was stopped.", fix="Read it anew."))
+            self._end(stream_stopped())
             raise
 
     def _end(self, ending: BaseException) -> None:
