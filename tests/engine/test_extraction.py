@@ -2,14 +2,17 @@ import hashlib
 import json
 import re
 import unicodedata
+from contextlib import suppress
 from decimal import Decimal
 
 import anyio
 import pytest
 
 import offtake
+from offtake.connectors.sqlite.connector import SqliteConnector
 from offtake.destinations.direct import DirectSink
-from offtake.model.errors import DeadlineExceeded, InexactValue, TooLarge
+from offtake.model.errors import DeadlineExceeded, InexactValue, ReadFailed, TooLarge
+from offtake.model.manifest import Reading
 from offtake.model.names import join_name
 from offtake.model.plan import Plan
 from offtake.testing.client import TENANT, MemorySink, job
@@ -68,6 +71,27 @@ async def test_one_failed_table_aborts_the_whole_result(engine, db):
     with pytest.raises(InexactValue):
         await engine.extract(TENANT, BOTH, sink=sink)
     assert (sink.manifest, sink.aborts) == (None, 1)
+
+
+@pytest.mark.parametrize("fault", ["error", "timeout"])
+async def test_a_connector_that_goes_on_after_a_failed_write_fails(engine, monkeypatch, fault):
+    async def read(self, step, out):
+        await out.write(b'{"id":1}\n')
+        with suppress(Exception), anyio.move_on_after(0 if fault == "timeout" else None):
+            await out.write(b'{"id":2,"status":"too long for the limit"}\n')
+        return Reading(fields=())
+
+    monkeypatch.setattr(SqliteConnector, "read", read)
+    sink = MemorySink()
+    with pytest.raises(TooLarge if fault == "error" else ReadFailed):
+        await engine.extract(TENANT, job("orders", overrides={"maxRowBytes": 20}), sink=sink)
+    assert (sink.manifest, sink.aborts) == (None, 1)
+
+
+async def test_a_preview_that_is_cut_at_its_limit_has_its_fields(engine):
+    (entry,) = (await engine.preview(TENANT, job("orders"), limit=1)).manifest.objects
+    (whole,) = (await engine.extract(TENANT, job("orders"))).manifest.objects
+    assert (entry.row_count, entry.fields) == (1, whole.fields)
 
 
 async def test_a_failed_commit_is_aborted(engine):

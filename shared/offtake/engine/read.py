@@ -13,7 +13,7 @@ from offtake.engine.ports import Connector
 from offtake.engine.waits import excused, heard, listening
 from offtake.model.errors import ReadFailed, ReadInterrupted, SourceFull, TooLarge
 from offtake.model.limits import setting_of
-from offtake.model.manifest import Reading
+from offtake.model.manifest import Column, Reading
 from offtake.model.plan import Step
 from offtake.model.schema import Table
 
@@ -73,6 +73,7 @@ class _Outlet:
         self._borrow = borrow
         self._table: Table | None = None
         self._turn = anyio.Lock()
+        self._lost: Exception | None = None
 
     @property
     def is_sampled(self) -> bool:
@@ -94,6 +95,27 @@ class _Outlet:
             return await self._borrow(wanted)
 
     async def write(self, rows: Batch | bytes) -> None:
+        try:
+            await self._write(rows)
+        except Exception as error:
+            self._lost = self._lost or error
+            raise
+        except anyio.get_cancelled_exc_class():
+            what = f"The connector gave up writing some rows of {self._step.label}."
+            self._lost = self._lost or ReadFailed(what)
+            raise
+
+    def check_whole(self) -> None:
+        """A connector that caught what `write` raised has left out those rows."""
+        if self._lost and self.rows != self._step.limit:
+            raise self._lost
+
+    def reading_so_far(self) -> Reading:
+        """For a read that ends at its limit, before the connector can return its own."""
+        fields = self._table.fields if self._table and not self._table.sampled else ()
+        return Reading(fields=tuple(Column(name=each.name, type=each.type) for each in fields))
+
+    async def _write(self, rows: Batch | bytes) -> None:
         heard()
         async with self._turn:
             batch = await self.lines(rows) if isinstance(rows, bytes | bytearray) else rows
@@ -151,7 +173,6 @@ async def read_step(
 ) -> Reading:
     """Give one batch at a time. Returns only when every row, or the step's limit, was given."""
     outlet = _Outlet(connector, step, take, max_row_bytes, borrow, stall_seconds)
-    reading = Reading(fields=())
     try:
         with (
             listening(step.label, stall_seconds or math.inf),
@@ -159,10 +180,13 @@ async def read_step(
             discreetly(step.masks, anyway=step.discreet),
         ):
             reading = await connector.read(step, outlet)
+            outlet.check_whole()
     except SourceFull as error:
         if outlet.rows:  # the read would be made again, and give them twice
             raise ReadInterrupted(error.message, fix=error.fix) from None
         raise
+    if outlet.scope.cancelled_caught:
+        reading = outlet.reading_so_far()
     if not outlet.rows:
         await take(await outlet.lines(b""))  # which still says what the fields are
     return noted(step, reading, sampled=outlet.is_sampled)
