@@ -7,7 +7,6 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Map
 from contextlib import aclosing
 from dataclasses import dataclass, field
 from functools import partial
-from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, Self, overload
 
 from offtake import path
@@ -169,8 +168,9 @@ class Engine(Core):
 
         `source` has the keys of a source file. `secrets` has the value of each of its secretRefs.
         """
+        from offtake.sync.local import sync_source
+
         await self.check_tenant(tenant)
-        sync_source = resolve_name("offtake.sync.local:sync_source")
         options = {"full": full, "accept_drift": accept_drift, "compare": compare, "tables": tables}
         manifest: SyncManifest = await sync_source(
             self,
@@ -229,6 +229,8 @@ class Engine(Core):
     async def _arrow(
         self, tenant: str, request: Request, text: Collection[str], connections: int
     ) -> AsyncGenerator[Any, None]:
+        from offtake.formats.arrow.stream import record_batches
+
         if connections < 1:
             raise InvalidInput("`connections` must be 1 or more.")
         job, limits = self.accept(request)
@@ -238,7 +240,6 @@ class Engine(Core):
             raise InvalidInput("An Arrow stream is one table.", fix="Make a request for each.")
         deadline = Deadline(limits.deadline_seconds)
         (step,) = (await self.examine(tenant, _typed(job, text), limits)).plan().steps
-        record_batches = resolve_name("offtake.formats.arrow.stream:record_batches")
 
         async def produce(take: Callable[[Any], Awaitable[None]]) -> None:
             with deadline.enforced(), Slots(connections - 1).lending() as borrow:

@@ -13,10 +13,11 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from typing import Literal
 
-from offtake.destinations.location import Destination, OnWait
+from offtake.destinations.location import Destination
 from offtake.destinations.verification import fault_of
 from offtake.engine.job import Receipt
 from offtake.engine.ports import Writer
+from offtake.engine.watch import OnWait
 from offtake.model.base import Model
 from offtake.model.consistency import Consistency
 from offtake.model.errors import Conflict

@@ -15,9 +15,9 @@ import anyio
 from pydantic import AwareDatetime
 
 from offtake.destinations import layout
-from offtake.destinations.location import OnWait
 from offtake.engine.deadline import clean_up
 from offtake.engine.tasks import task_group
+from offtake.engine.watch import OnWait
 from offtake.model.base import Model
 from offtake.model.errors import OfftakeError, WriteFailed
 from offtake.store.manifests import read_record

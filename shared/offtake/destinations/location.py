@@ -1,23 +1,21 @@
 """From a place, as a user writes it, to the destination there: a folder, or `s3://bucket/prefix`."""
 
 import os
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import Protocol
 
 from offtake.destinations.folder import FolderSink
 from offtake.destinations.proof import Pem, Sign, signer
 from offtake.engine.ports import Sink
+from offtake.engine.watch import OnWait
 from offtake.model.errors import InvalidInput
 from offtake.store.disk import local_path
 from offtake.store.location import is_url, open_store
 from offtake.store.port import Store
 
 Location = str | os.PathLike[str]
-# Given a sentence for the user, as before a wait that may take a minute.
-OnWait = Callable[[str], None]
 
 _FILE_ENDINGS = (
     *(".ndjson", ".jsonl", ".json", ".csv", ".tsv", ".txt", ".parquet", ".pq", ".arrow", ".avro"),
@@ -50,10 +48,11 @@ async def open_destination(
     check_out(out)
     if is_url(out):
         # Loaded late, as a run to a folder has no use for claims or verification.
-        prefix_sink = resolve_name("offtake.destinations.prefix:PrefixSink")
+        from offtake.destinations.prefix import PrefixSink
+
         async with (
             open_store(out) as store,
-            prefix_sink(store, out, on_wait, signer(sign)) as prefix,
+            PrefixSink(store, out, on_wait, signer(sign)) as prefix,
         ):
             yield prefix
     else:

@@ -17,11 +17,11 @@ from typing import Literal, Self
 from offtake.destinations import layout
 from offtake.destinations.claim import CLAIM, CLEAN_UP_SECONDS, PrefixClaim
 from offtake.destinations.layout import SHELF, STAGING
-from offtake.destinations.location import OnWait
 from offtake.destinations.proof import Sign
 from offtake.destinations.verification import fault_of
 from offtake.engine.deadline import clean_up
 from offtake.engine.ports import Writer
+from offtake.engine.watch import OnWait
 from offtake.model.base import Model
 from offtake.model.errors import Conflict, Corrupt, NotFound, OfftakeError
 from offtake.model.ids import new_id

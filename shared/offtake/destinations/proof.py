@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Sequence
-from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
 # Most runs sign nothing, and cryptography is slow to import.
@@ -18,8 +17,9 @@ Pem = str | os.PathLike[str]
 def signer(key: Pem | Sign | None) -> Sign | None:
     if key is None or callable(key):
         return key
-    sign: Sign = resolve_name("offtake.signatures:SigningKey").load(key)
-    return sign
+    from offtake.signatures import SigningKey
+
+    return SigningKey.load(key)
 
 
 def users_signer(key: Pem | Sign | None) -> Sign | None:
@@ -30,9 +30,9 @@ def users_signer(key: Pem | Sign | None) -> Sign | None:
 def public_keys(key: Pem | Sequence[Pem] | None) -> "PublicKeys | None":
     if key is None:
         return None
-    given = [key] if isinstance(key, str | os.PathLike) else key
-    keys: PublicKeys = resolve_name("offtake.signatures:PublicKeys").load(*given)
-    return keys
+    from offtake.signatures import PublicKeys
+
+    return PublicKeys.load(*([key] if isinstance(key, str | os.PathLike) else key))
 
 
 def signature_fault(keys: "PublicKeys", manifest: bytes, signature: bytes | None) -> str | None:

@@ -2,14 +2,14 @@
 
 import os
 from collections.abc import Sequence
-from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
 from offtake.destinations.folder import FolderSink
-from offtake.destinations.location import Location, OnWait
+from offtake.destinations.location import Location
 from offtake.destinations.prefix import PrefixSink
 from offtake.destinations.proof import Pem, public_keys
 from offtake.destinations.verification import refuse_strays, verify_files, verify_folder
+from offtake.engine.watch import OnWait
 from offtake.model.errors import NotFound
 from offtake.model.manifest import Manifest
 from offtake.store.disk import local_path
@@ -44,10 +44,11 @@ async def verify(
 
 async def verify_lake(lake: Location, *, key: Pem | Sequence[Pem] | None = None) -> "VerifiedLake":
     """As `verify`, for every sync of every source. Raises NotFound if there is none."""
+    from offtake.destinations.lake_verification import verify_sources
+
     where, keys = os.fspath(lake), public_keys(key)
-    verify_sources = resolve_name("offtake.destinations.lake_verification:verify_sources")
     async with open_store(where) as store:
-        verified: VerifiedLake = await verify_sources(store, where, keys)
+        verified = await verify_sources(store, where, keys)
     if not verified.sources:
         raise NotFound(f"There is no lake in {where}.", fix="Give the --out of its syncs.")
     return verified

@@ -7,6 +7,8 @@ from offtake.engine.runner import OnProgress
 
 # Entered with the number of a job's outputs, for as long as they are read and committed.
 Watch = Callable[[int], AbstractContextManager[OnProgress | None]]
+# Given a sentence for the user, as before a wait that may take a minute.
+OnWait = Callable[[str], None]
 
 
 def watching(on_progress: OnProgress | None) -> Watch:

@@ -6,7 +6,6 @@ from collections.abc import AsyncGenerator, Mapping, Sequence
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 from offtake.connectors.registry import parse_connection
@@ -73,8 +72,9 @@ def read(
 
     batches = BlockingStream(start)
     first = next(batches)  # so that this call raises a refusal, and not whoever reads the stream
-    reader = resolve_name("pyarrow:RecordBatchReader")
-    return reader.from_batches(first.schema, chain([first], batches))
+    from pyarrow import RecordBatchReader
+
+    return RecordBatchReader.from_batches(first.schema, chain([first], batches))
 
 
 def run(
@@ -145,7 +145,8 @@ def run_sync(
     on_progress: OnProgress | None = None,
 ) -> "list[SyncManifest]":
     """Land the new rows of a source file, or of a folder of them. Gives a manifest for each."""
-    sync_path = resolve_name("offtake.local.sources:sync_path")
+    from offtake.local.sources import sync_path
+
     options = {
         "full": full,
         "accept_drift": accept_drift,

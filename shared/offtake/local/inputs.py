@@ -5,7 +5,6 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from pkgutil import resolve_name
 from urllib.parse import quote
 
 from offtake.connectors.postgres.strings import completed
@@ -69,9 +68,11 @@ def connection_of(source: str, tables: Sequence[str] = ()) -> Connection:
 
 def with_options(connection: Connection, flags: Sequence[str]) -> Connection:
     """Loaded late, so that a run on a database does not wait for the files' models."""
-    if flags:
-        connection = resolve_name("offtake.local.file_options:with_options")(connection, flags)
-    return connection
+    if not flags:
+        return connection
+    from offtake.local import file_options
+
+    return file_options.with_options(connection, flags)
 
 
 def _is_connection_string(text: str) -> bool:

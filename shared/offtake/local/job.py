@@ -5,15 +5,14 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, Self
 
 from offtake.connectors.registry import parse_connection
 from offtake.destinations.direct import DirectSink
-from offtake.destinations.location import OnWait, open_destination
+from offtake.destinations.location import open_destination
 from offtake.destinations.proof import Pem, Sign, users_signer
 from offtake.engine.deadline import Deadline
-from offtake.engine.watch import Watch, unwatched
+from offtake.engine.watch import OnWait, Watch, unwatched
 from offtake.library import Engine
 from offtake.local.inputs import is_source, refuse_declared_source, refuse_login
 from offtake.local.limits import engine_from_environment, limits_from_environment
@@ -73,8 +72,9 @@ class LocalJob:
         except InvalidJob as error:
             if self.document is None:
                 raise
-            placed = resolve_name("offtake.local.job_file:InvalidJobFile")
-            raise placed(error, self.document) from None
+            from offtake.local.job_file import InvalidJobFile
+
+            raise InvalidJobFile(error, self.document) from None
 
 
 def local_limits(deadline: float | None = None) -> Limits:
@@ -111,7 +111,9 @@ async def job_of_file(name: str, limits: Limits) -> LocalJob:
 
 async def job_of_keys(keys: Mapping[str, Any], limits: Limits) -> LocalJob:
     """From what a job file would hold."""
-    job = resolve_name("offtake.local.job_file:JobFile").parse(keys, "job")
+    from offtake.local.job_file import JobFile
+
+    job = JobFile.parse(keys, "job")
     connections = [*map(parse_connection, job.connections)]
     return LocalJob(await engine_with(connections, limits), job)
 
@@ -204,8 +206,9 @@ async def run_local(
             checkpoint = None
             with job.locating():
                 if resumable:
-                    planning = resolve_name("offtake.local.resume:plan_resumably")
-                    plan, checkpoint = await planning(
+                    from offtake.local.resume import plan_resumably
+
+                    plan, checkpoint = await plan_resumably(
                         job.engine, job.request, place, resume, on_wait
                     )
                 else:

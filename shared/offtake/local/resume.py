@@ -5,7 +5,8 @@ import hmac
 from typing import Any
 
 from offtake.destinations.checkpoint import ShelfSink
-from offtake.destinations.location import Destination, OnWait
+from offtake.destinations.location import Destination
+from offtake.engine.watch import OnWait
 from offtake.library import Engine
 from offtake.model.errors import InvalidInput
 from offtake.model.ids import DEFAULT_TENANT

@@ -4,13 +4,13 @@ import os
 import warnings
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
-from pkgutil import resolve_name
 from typing import Any
 
 from offtake.destinations.bronze import Lake
 from offtake.destinations.location import check_out
 from offtake.destinations.proof import Pem, Sign, users_signer
 from offtake.engine.watch import Watch
+from offtake.keys import Keyring
 from offtake.library import Engine
 from offtake.local.job import engine_with, local_limits
 from offtake.model.errors import InvalidInput, OfftakeError
@@ -39,7 +39,7 @@ async def engine_for(declared: Declared) -> Engine:
 async def open_lake(out: str, sign: Pem | Sign | None = None) -> AsyncIterator[Lake]:
     check_out(out)
     text = os.environ.get("OFFTAKE_KEYS")
-    keys = resolve_name("offtake.keys:Keyring").parse(text) if text else None
+    keys = Keyring.parse(text) if text else None
     async with open_store(out) as store:
         yield Lake(store, keys, users_signer(sign), SecretFinder.from_environment())
 

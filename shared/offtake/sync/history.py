@@ -2,15 +2,12 @@
 
 from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing
-from pkgutil import resolve_name
 
 from offtake.destinations.bronze import Landing
 from offtake.formats.compression import Decompressor
 from offtake.model.errors import Corrupt
 from offtake.model.manifest import TableObject
 from offtake.store.objects import Altered
-
-_FROM_PARQUET = "offtake.sync.parquet_lines:parquet_lines"  # by name, since pyarrow is slow to load
 
 
 async def landed_blocks(
@@ -26,7 +23,11 @@ async def landed_blocks(
                 continue
             published = entry.model_copy(update={"key": entry.path})
             pieces = landing.read(published, manifest.sync_id, manifest.key_version)
-            lines_of = resolve_name(_FROM_PARQUET) if entry.encoding.is_typed else _from_ndjson
+            lines_of = _from_ndjson
+            if entry.encoding.is_typed:  # only then is pyarrow worth loading
+                from offtake.sync.parquet_lines import parquet_lines
+
+                lines_of = parquet_lines
             async with aclosing(pieces), aclosing(lines_of(published, pieces)) as blocks:
                 async for block in blocks:
                     yield block

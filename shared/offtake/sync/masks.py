@@ -5,20 +5,16 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
-from pkgutil import resolve_name
-from typing import TYPE_CHECKING
 
 from offtake.engine.core import Core
 from offtake.model.drift import Drift
 from offtake.model.lake import TableFolder, TableState
 from offtake.model.manifest import Reading
 from offtake.model.masks import KeepLast, Mask, beneath, masks_of, rules_of
+from offtake.sync.cover import Cover
 from offtake.sync.hazards import Hazard
 from offtake.sync.records import Input, Work
 from offtake.sync.steps import varied
-
-if TYPE_CHECKING:
-    from offtake.sync.cover import Cover
 
 # By table, then field.
 _Record = dict[str, dict[str, str]]
@@ -74,14 +70,11 @@ def masks_on_cursor(table: Input) -> list[Mask]:
     return [mask for mask in table.step.masks if is_open or mask.touches(keys)]
 
 
-def cover_of(table: Input) -> "Cover | None":
+def cover_of(table: Input) -> Cover | None:
     if not table.step.masks:
         return None
-    # By name, so that only a sync with masks waits for `cryptography` to load.
-    cover: Cover = resolve_name("offtake.sync.cover:Cover")(
-        table.step.mask_key, hides_cursor=bool(masks_on_cursor(table))
-    )
-    return cover
+    assert table.step.mask_key is not None
+    return Cover(table.step.mask_key, hides_cursor=bool(masks_on_cursor(table)))
 
 
 class MaskLedger:

@@ -11,10 +11,10 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import groupby
-from pkgutil import resolve_name
-from typing import IO, Any
+from typing import IO
 
 import msgspec
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from offtake.engine.capture import Key
 from offtake.model.errors import WriteFailed
@@ -72,9 +72,8 @@ class KeyFile:
             self._file.close()
 
     @cached_property
-    def _cipher(self) -> Any:
-        """By name, so that only a sync that spills waits for it to load."""
-        return resolve_name("cryptography.hazmat.primitives.ciphers.aead:AESGCM")(os.urandom(32))
+    def _cipher(self) -> AESGCM:
+        return AESGCM(os.urandom(32))
 
 
 class ChangedKeys:

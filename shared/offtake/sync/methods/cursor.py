@@ -16,7 +16,6 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from pkgutil import resolve_name
 from typing import ClassVar
 
 import anyio
@@ -166,10 +165,10 @@ class CursorMethod(Method):
             first = table.snapshot and not (state.file or state.mark or recalled)
             field, recent = table.cursor_field, None
             if first and field and field.kind in (*CLOCKS, Kind.INTEGER):
-                # By name, so that only a first read waits for pyarrow to load.
-                recent = resolve_name("offtake.sync.methods.recent:RecentRows")(
-                    field, cursor, began
-                )
+                # Here, so that only a first read waits for pyarrow to load.
+                from offtake.sync.methods.recent import RecentRows
+
+                recent = RecentRows(field, cursor, began)
             async with rows.taking(take, recent) as sift:
                 reading, *_ = [await reader.read(step, sift) for step in steps]
             warnings += await self._land_doubtful(reader, rows, take)
