@@ -23,7 +23,8 @@ class Threads:
     def __init__(self, count: int) -> None:
         self._unstarted = count
         self._calls = _Calls()
-        weakref.finalize(self, self._calls.put, None)
+        # Not at exit, when a stream that was left open still needs them to close its source.
+        weakref.finalize(self, self._calls.put, None).atexit = False
 
     def submit(self, work: Callable[[], T]) -> Future[T]:
         if self._unstarted:

@@ -272,7 +272,7 @@ async def test_cancelling_stops_a_query_that_gives_no_row(db, client):
 async def test_memory_is_flat_when_large_rows_follow_small_ones(db, client):
     db.sql("""
         CREATE VIEW big AS
-        WITH RECURSIVE n(id) AS (SELECT 1 UNION ALL SELECT id + 1 FROM n LIMIT 540)
+        WITH RECURSIVE n(id) AS (SELECT 1 UNION ALL SELECT id + 1 FROM n LIMIT 600)
         SELECT hex(zeroblob(CASE WHEN id > 500 THEN 1000000 ELSE 1 END)) AS v FROM n
     """)
     await client.tables()
@@ -282,5 +282,5 @@ async def test_memory_is_flat_when_large_rows_follow_small_ones(db, client):
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert sink.manifest.objects[0].size_bytes > 80_000_000
-    assert peak < 20_000_000
+    assert sink.manifest.objects[0].size_bytes > 200_000_000
+    assert peak < 40_000_000  # a row for each place in the queues, which may all be full
