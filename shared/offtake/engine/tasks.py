@@ -42,7 +42,7 @@ async def task_group() -> AsyncIterator[Subtasks]:
     # A scope apart from the group's, so that only a cancellation that was asked for ends well.
     with anyio.CancelScope() as asked:
         try:
-            async with anyio.create_task_group() as group:
+            async with anyio.create_task_group() as group:  # noqa: TID251
                 yield Subtasks(group, asked)
         except BaseExceptionGroup as errors:
             first: BaseException = errors

@@ -10,6 +10,7 @@ from functools import partial
 from typing import TypeVar
 
 import anyio
+from anyio import from_thread
 from anyio.lowlevel import RunVar
 
 from offtake.engine.tasks import task_group
@@ -69,6 +70,19 @@ async def in_order(
                 send.close()
         finally:
             await _give_up(calls)
+
+
+def on_loop(work: Callable[[], Awaitable[B]]) -> B:
+    """From a thread of `to_thread.run_sync`. It raises the cancellation of the task that waits."""
+
+    async def cancellable() -> B:
+        # anyio does not pass a cancellation on to a call that starts after it, which then spins
+        # for ever at its first lock. Leaving a scope makes it look again.
+        with anyio.CancelScope():  # noqa: ASYNC100
+            pass
+        return await work()
+
+    return from_thread.run(cancellable)  # noqa: TID251
 
 
 def _start(work: Callable[[A], B], item: A) -> Future[B]:

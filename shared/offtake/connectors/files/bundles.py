@@ -14,10 +14,10 @@ from anyio import CapacityLimiter, to_thread
 from offtake.connectors.files.columns import ColumnChoice, Work, merged, with_constants
 from offtake.connectors.files.partitions import Partitions
 from offtake.connectors.files.place import FileObject
-from offtake.connectors.files.stream import FileStream, on_loop
+from offtake.connectors.files.stream import FileStream
 from offtake.engine.batch import Batch
 from offtake.engine.ports import Outlet
-from offtake.engine.workers import in_order
+from offtake.engine.workers import in_order, on_loop
 from offtake.model.errors import OfftakeError
 
 # Small files go together, as each hand-over to a thread costs more than they do.

@@ -4,14 +4,14 @@ import codecs
 import io
 import shutil
 from collections import deque
-from collections.abc import Awaitable, Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
 
 import webencodings
-from anyio import CancelScope, from_thread, to_thread
+from anyio import from_thread, to_thread
 
 from offtake.connectors.files.ahead import LARGEST_RANGE, SMALL_FILE_BYTES
 from offtake.connectors.files.endings import Format, packing
@@ -20,6 +20,7 @@ from offtake.connectors.files.place import FileObject, Place, changed
 from offtake.connectors.files.table import option
 from offtake.engine.tasks import task_group
 from offtake.engine.waits import heard
+from offtake.engine.workers import on_loop
 from offtake.model.errors import ReadFailed, WriteFailed
 from offtake.model.limits import KIB, MIB
 
@@ -190,17 +191,6 @@ async def look_into(
         while some := [*islice(small, 4 * FILES_AT_ONCE)]:
             for file, found in zip(some, await to_thread.run_sync(look_at_all, some), strict=True):
                 note(file, found)
-
-
-def on_loop(fetch: Callable[[], Awaitable[None]]) -> None:
-    async def cancellable() -> None:
-        # anyio does not pass a cancellation on to a call that starts after it, which then spins
-        # for ever at its first lock. Leaving a scope makes it look again.
-        with CancelScope():  # noqa: ASYNC100
-            pass
-        await fetch()
-
-    from_thread.run(cancellable)
 
 
 def undecodable(source: FileStream, encoding: str) -> ReadFailed:

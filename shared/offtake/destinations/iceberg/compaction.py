@@ -1,12 +1,12 @@
 """Rewriting files, so that neither small ones nor deleted rows pile up."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import groupby, takewhile
-
-from anyio import from_thread
 
 from offtake.destinations.iceberg import files as parquet
 from offtake.destinations.iceberg.files import LiveFile, TableFiles
+from offtake.engine.workers import on_loop
 from offtake.model import parts
 from offtake.model.mirror import MirrorFile
 from offtake.model.mirror_columns import MirrorColumns
@@ -46,7 +46,7 @@ def compacted(
             after += (_with_few_deletes(table, file) for file in run)
             continue
         left = [file for file in run if file.deleted < file.data.row_count]
-        from_thread.run(table.check, [blob for it in left for blob in (it.data, *it.deletes)])
+        on_loop(partial(table.check, [blob for it in left for blob in (it.data, *it.deletes)]))
         after += map(LiveFile, table.write_rows(table.rows(left, columns)))
     return after
 
@@ -69,7 +69,7 @@ def _with_few_deletes(table: TableFiles, file: LiveFile) -> LiveFile:
     if len(file.deletes) <= _MOST_DELETE_FILES:
         return file
     chosen = _smallest(file.deletes)
-    from_thread.run(table.check, chosen)
+    on_loop(partial(table.check, chosen))
     merged = table.write_positions({file.data.path: table.positions(chosen)})
     return LiveFile(file.data, (*(it for it in file.deletes if it not in chosen), *merged))
 

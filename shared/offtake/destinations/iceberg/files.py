@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, aclosing, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from typing import IO, Any, NamedTuple, TypeVar
 
@@ -16,6 +17,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from anyio import from_thread, to_thread
 
+from offtake.engine.workers import on_loop
 from offtake.formats.arrow.iceberg import FIELD_ID, stored_schema
 from offtake.formats.arrow.spool import temporary_writes
 from offtake.formats.arrow.text import Array
@@ -232,7 +234,7 @@ class TableFiles:
             return Blob(path=path, key=out.key, size_bytes=out.size_bytes, sha256=out.sha256)
 
         file.seek(0)
-        return from_thread.run(copy)
+        return on_loop(copy)
 
 
 def narrowed(columns: MirrorColumns, names: Collection[str]) -> Any:
@@ -266,7 +268,7 @@ class _Ranged(io.RawIOBase):
         """Fetch a range in one request, for the many reads within it."""
         if not self._held_at <= start <= self._held_at + len(self._held) - size:
             key = self._blob.key or self._blob.path
-            self._held = memoryview(from_thread.run(self._store.fetch, key, start, size))
+            self._held = memoryview(on_loop(partial(self._store.fetch, key, start, size)))
             self._held_at = start
 
     def read(self, size: int = -1) -> bytes:
