@@ -7,6 +7,7 @@ import anyio
 import pytest
 
 from offtake.engine.deadline import Deadline, clean_up
+from offtake.engine.streams import Streams
 from offtake.engine.tasks import task_group
 from offtake.model.errors import DeadlineExceeded
 from offtake.testing.client import MemorySink
@@ -103,3 +104,13 @@ async def test_a_block_that_meets_the_cancellation_of_another_task_fails():
     with pytest.raises(RuntimeError, match="cancelled"):
         async with task_group():
             await shared
+
+
+async def test_a_stream_whose_task_never_started_does_not_hang():
+    others = asyncio.all_tasks()
+    first = asyncio.ensure_future(anext(Streams().pull(lambda take: take(1))))
+    await asyncio.sleep(0)
+    (pump,) = asyncio.all_tasks() - others - {first}
+    pump.cancel()
+    await asyncio.wait([first], timeout=10)
+    assert first.cancelled()

@@ -74,6 +74,7 @@ class Streams:
         task = asyncio.create_task(pump())
         self._running[task] = scope
         task.add_done_callback(self._running.pop)
+        task.add_done_callback(lambda task: send.close())  # if it is cancelled before it starts
         with receive:
             try:
                 async for item in receive:
