@@ -59,7 +59,7 @@ class SqliteConnector:
         async with self._open() as file:
             table = await file.run(partial(_find, step))
             declared = out.declare(with_declared_sizes(table) if step.encoding.is_typed else table)
-            batches = await file.run(partial(self._batches, step, table))
+            batches = await file.run(partial(self._batches, file, step, table))
             async with in_order(partial(batch_of, step, declared), out.write, at_once=2) as put:
                 await file.each(batches, put)
         return reading(step, table)
@@ -74,9 +74,10 @@ class SqliteConnector:
             yield lane
 
     def _batches(
-        self, step: Step, table: Table, database: sqlite3.Connection
+        self, file: File, step: Step, table: Table, database: sqlite3.Connection
     ) -> Iterator[list[Stored]]:
         yield from _batches(database, step, table)
+        file.check_unchanged()
         if not self.holds_snapshot:
             database.execute("ROLLBACK")  # so that no writer waits while the last rows are taken
 

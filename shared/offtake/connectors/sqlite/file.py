@@ -1,11 +1,12 @@
 """One read-only transaction on a file, worked from a thread of its own."""
 
+import os
 import sqlite3
 import threading
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from concurrent.futures import Future
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -29,6 +30,8 @@ class File:
         self._closing = threading.Event()
         self._thread = Threads(1)
         self._begin = False
+        # The file when the transaction began. None in WAL mode, where writers may change it.
+        self._locked: os.stat_result | None = None
 
     async def run(self, work: Callable[[sqlite3.Connection], T]) -> T:
         """If cancelled, the work goes on only until `close` interrupts it."""
@@ -47,6 +50,16 @@ class File:
         """Have the next work start a transaction, if an earlier read has ended the last."""
         self._begin = True
 
+    def check_unchanged(self) -> None:
+        """Call within the transaction. A program such as `cp` heeds none of SQLite's locks."""
+        with suppress(OSError):  # a file that was removed or renamed is still open, and whole
+            was, now = self._locked, self._path.stat()
+            if was and os.path.samestat(was, now) and _version(was) != _version(now):
+                raise ReadInterrupted(
+                    f"{self._shown!r} was written over while it was being read.",
+                    fix="Try again. To replace it safely, rename a new file into its place.",
+                )
+
     async def close(self) -> None:
         self._closing.set()
         with anyio.CancelScope(shield=True):
@@ -58,7 +71,7 @@ class File:
         try:
             database = self._database or self._open()
             if self._begin and not database.in_transaction:
-                database.execute("BEGIN")
+                self._lock(database)
             self._begin = False
             return work(database)
         except sqlite3.Error as error:
@@ -74,9 +87,16 @@ class File:
         )
         # Unlike `interrupt`, this also stops a statement that has yet to start.
         database.set_progress_handler(self._closing.is_set, _STEPS_BETWEEN_CHECKS)
-        database.execute("BEGIN")
-        database.execute("SELECT count(*) FROM sqlite_master").fetchall()
+        self._lock(database)
         return database
+
+    def _lock(self, database: sqlite3.Connection) -> None:
+        database.execute("BEGIN")
+        database.execute("SELECT 1 FROM sqlite_master LIMIT 1").fetchall()
+        self._locked = None
+        if database.execute("PRAGMA journal_mode").fetchall() != [("wal",)]:
+            with suppress(OSError):
+                self._locked = self._path.stat()
 
     def _close(self) -> None:
         if self._database:
@@ -107,6 +127,10 @@ class File:
             f"SQLite could not read {name}: {reason}.",
             fix="Check that the table can be read with the sqlite3 program.",
         )
+
+
+def _version(status: os.stat_result) -> tuple[int, int]:
+    return status.st_size, status.st_mtime_ns
 
 
 async def _result(call: Future[T]) -> T:
