@@ -11,10 +11,11 @@ import pytest
 import offtake
 from offtake.connectors.sqlite.connector import SqliteConnector
 from offtake.destinations.direct import DirectSink
+from offtake.engine.read import read_step
 from offtake.model.errors import DeadlineExceeded, InexactValue, ReadFailed, TooLarge
 from offtake.model.manifest import Reading
 from offtake.model.names import join_name
-from offtake.model.plan import Plan
+from offtake.model.plan import Plan, Step
 from offtake.testing.client import TENANT, MemorySink, job
 
 BOTH = {"dataRequest": {"mappedFields": {"db": {"orders": ["amount", "id"], "notes": ["*"]}}}}
@@ -86,6 +87,21 @@ async def test_a_connector_that_goes_on_after_a_failed_write_fails(engine, monke
     with pytest.raises(TooLarge if fault == "error" else ReadFailed):
         await engine.extract(TENANT, job("orders", overrides={"maxRowBytes": 20}), sink=sink)
     assert (sink.manifest, sink.aborts) == (None, 1)
+
+
+async def test_rows_that_reach_the_limit_count_only_if_they_were_taken():
+    class Careless:
+        async def read(self, step, out):
+            with suppress(ConnectionError):
+                await out.write(b'{"id":1}\n')
+            return Reading(fields=())
+
+    async def take(batch):
+        raise ConnectionError
+
+    step = Step(config_name="db", table="t", relation="t", path="t", fields=None, limit=1)
+    with pytest.raises(ConnectionError):
+        await read_step(Careless(), step, take, max_row_bytes=100)
 
 
 async def test_a_preview_that_is_cut_at_its_limit_has_its_fields(engine):

@@ -107,7 +107,7 @@ class _Outlet:
 
     def check_whole(self) -> None:
         """A connector that caught what `write` raised has left out those rows."""
-        if self._lost and self.rows != self._step.limit:
+        if self._lost and not self.scope.cancel_called:  # as it is at the step's limit
             raise self._lost
 
     def reading_so_far(self) -> Reading:
