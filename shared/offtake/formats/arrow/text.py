@@ -12,6 +12,10 @@ import pyarrow.compute as pc
 
 from offtake.documents.raw import elements, encode_lines
 
+# Otherwise Arrow takes over SIGINT and SIGTERM while it parses CSV on the main thread. It then
+# fails the parse, and with it a job that a graceful stop should have let finish.
+pa.enable_signal_handlers(False)
+
 # pyarrow ships no type stubs.
 Array = Any
 
