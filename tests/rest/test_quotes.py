@@ -19,7 +19,7 @@ WORDS = "sort must be one of created, updated"
 KEYS = {
     "auth": {"type": "basic", "username": "reader", "password": "s3cret/é+1"},
     "defaults": {"headers": {"X-Other": "Token s3cret-2"}, "query": {"key": "s3cret 3&"}},
-    "params": {"pin": 4711},
+    "params": {"pin": 471147114711},
 }
 FETCH = {"method": "POST", "path": "/?sig=s3cret-4", "body": {"pin": "{{ params.pin }}"}}
 FETCH["body"] |= {"login": {"api_key": "s3cret-5"}}
@@ -64,7 +64,7 @@ async def test_they_are_masked_and_stay_out_of_messages_and_logs(api, caplog, st
     error = caught.value
     assert WORDS in error.quote
     assert WORDS not in f"{error} {error!r} {ErrorInfo.of(error)} {caplog.text}"
-    for secret in ("s3cret", "4711", api.asked[0].headers["Authorization"][6:]):
+    for secret in ("s3cret", "47114711", api.asked[0].headers["Authorization"][6:]):
         assert secret.encode() not in pickle.dumps(error)
 
 
