@@ -47,7 +47,7 @@ class WireRows:
         rows, buffer = len(self), pa.py_buffer(self.data)
         wire = octets(buffer)
         bounds = pa.Array.from_buffers(pa.int64(), rows + 1, [None, pa.py_buffer(self.bounds)])
-        evens = pc.cumulative_sum(pa.repeat(pa.scalar(2), rows), start=-2)
+        evens = pa.arange(0, 2 * rows, 2)
         at, columns = pc.add(bounds[:-1], pa.scalar(_HEADER)), []
         for _ in range(count):
             start, at, is_null = _values_at(wire, at)

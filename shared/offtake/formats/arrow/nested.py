@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
 from itertools import accumulate, chain
 
 import msgspec
@@ -76,18 +75,14 @@ class ByKey:
         if key not in self.keys:
             return pa.nulls(self.rows, pa.string())
         if len(places := self._places(key)) < self.rows:
-            places = places.take(pc.index_in(self._every_row, self._row_of.take(places)))
+            places = places.take(pc.index_in(pa.arange(0, self.rows), self._row_of.take(places)))
         return self._cells.take(places)
 
     def _places(self, key: str) -> Array:
         code = self.keys[key]
         if self._order is None:
-            return pc.add(pc.multiply(self._every_row, len(self.keys)), code)
+            return pa.arange(code, self.count, len(self.keys))
         return self._order[self._ends[code] : self._ends[code + 1]]
-
-    @cached_property
-    def _every_row(self) -> Array:
-        return pc.cumulative_sum(pa.repeat(1, self.rows), start=-1)
 
 
 def elements(cells: Array) -> tuple[Array, Array]:
